@@ -1,0 +1,1 @@
+"""Everything in fedmarket that talks to others: chain, storage, roles and commands."""

@@ -1,0 +1,68 @@
+"""Tables, JSON and CSV for the terminal. Text from other users stays text in each."""
+
+import csv
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def plain(value: object) -> str:
+    """One line with no control characters, so that it cannot steer a terminal."""
+    return "".join(char if char.isprintable() else " " for char in str(value))
+
+
+def print_json(result: Any) -> None:
+    click.echo(json.dumps(result, indent=2, default=str))
+
+
+def print_fields(fields: Mapping[str, object], *, err: bool = False) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        click.echo(f"{name:<{width}}  {_cell(value)}", err=err)
+
+
+def print_table(rows: Sequence[Mapping[str, object]], *, err: bool = False) -> None:
+    """Aligned columns under the rows' keys, numbers to the right."""
+    if not rows:
+        return
+    lines = [[plain(name).replace("_", " ") for name in rows[0]], *([_cell(v) for v in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    numeric = [any(isinstance(row[name], int | float | Decimal) for row in rows) for name in rows[0]]
+    for line in lines:
+        cells = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(line, widths, numeric, strict=True))
+        click.echo("  ".join(cells).rstrip(), err=err)
+
+
+def print_csv(rows: Sequence[Mapping[str, object]]) -> None:
+    if rows:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(map(_no_formula, rows[0]))
+        writer.writerows(map(_no_formula, row.values()) for row in rows)
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.4f}" if 1e-3 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
+        case Decimal():
+            return f"{value:,f}"
+    return plain(value)
+
+
+def _no_formula(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

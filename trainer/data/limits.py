@@ -1,0 +1,29 @@
+"""Limits on what is read, checked before the memory is taken."""
+
+import zipfile
+from pathlib import Path
+
+from trainer.errors import InputError
+
+MAX_BYTES = 2**31
+MAX_VALUES = 2**29
+MAX_EXPANSION = 200
+ALWAYS_UNPACKED = 2**26
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    """Refuse a file that holds `size` bytes once unpacked, if that is too much or looks like a decompression bomb."""
+    if size > MAX_BYTES:
+        raise InputError(f"{path} holds more than {MAX_BYTES // 2**30} GiB; use a part of it")
+    if size > max(ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size):
+        raise InputError(f"{path} unpacks to over {MAX_EXPANSION} times its size; if that is right, save it unpacked")
+
+
+def check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+
+
+def check_values(path: Path, count: int, most: int = MAX_VALUES) -> None:
+    if count > most:
+        raise InputError(f"{path} comes to {count:,} values and the limit is {most:,}; use fewer rows or inputs")

@@ -1,0 +1,54 @@
+"""Applying a recipe to a file of any format."""
+
+from pathlib import Path
+
+from trainer.data import samples
+from trainer.data.arrays import read_arrays
+from trainer.data.examples import Examples, Prepared
+from trainer.data.recipe import Recipe, Statistics
+from trainer.data.settings import DataSettings
+from trainer.data.source import Source
+from trainer.errors import InputError
+
+
+def fit(settings: DataSettings, base_dir: Path) -> tuple[Recipe, Statistics, Examples]:
+    """The buyer's validation set, with the recipe and the statistics that come of it."""
+    source = settings.source(base_dir)
+    if source.is_table:
+        from trainer.data import features
+
+        recipe, prepared = features.fit(settings, source)
+    else:
+        arrays = read_arrays(source, settings.image_size or ())
+        recipe = samples.complete(settings, source, arrays)
+        prepared = samples.prepare(source, arrays, recipe, None, labelled=True)
+    return recipe, prepared.statistics, _some(source, prepared.examples)
+
+
+def load(source: Source, recipe: Recipe, statistics: Statistics | None) -> Examples:
+    """A seller's training rows. Without `statistics` the rows are the same, scaled by their own."""
+    since = max(filter(None, (source.since, recipe.train_since)), default=None)
+    until = min(filter(None, (source.until, recipe.train_until)), default=None)
+    source = source.model_copy(update={"since": since, "until": until})
+    return _some(source, prepare(source, recipe, None if recipe.scaling == "site" else statistics).examples)
+
+
+def prepare(source: Source, recipe: Recipe, statistics: Statistics | None, *, labelled: bool = True) -> Prepared:
+    """Any rows, whatever the recipe's training dates. Statistics are measured from them unless given."""
+    if statistics and {len(statistics.means), len(statistics.scales), len(statistics.fills)} != {recipe.measured}:
+        raise InputError("the model's statistics do not fit its recipe; fetch the model again")
+    if source.is_table != (recipe.inputs == "table"):
+        wanted = "a table" if recipe.inputs == "table" else f"arrays or images of shape {recipe.shape}"
+        raise InputError(f"the task takes {wanted}, which {source.path} is not; name another file")
+    if source.is_table:
+        from trainer.data import features
+
+        return features.prepare(source, recipe, statistics, labelled)
+    return samples.prepare(source, read_arrays(source, recipe.shape), recipe, statistics, labelled)
+
+
+def _some(source: Source, examples: Examples) -> Examples:
+    if not len(examples):
+        reasons = ", ".join(f"{count:,} as {reason}" for reason, count in examples.dropped.items())
+        raise InputError(f"every row of {source.path} is dropped ({reasons}); check the file against the recipe")
+    return examples

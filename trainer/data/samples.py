@@ -1,0 +1,97 @@
+"""The recipe for arrays and images."""
+
+from typing import Any
+
+import numpy as np
+
+from trainer.data.arrays import Arrays, no_labels
+from trainer.data.examples import PIXEL_MAX, Prepared, Selection, assemble, measure_target, positions, spread
+from trainer.data.recipe import MAX_CLASSES, Recipe, Statistics
+from trainer.data.settings import DataSettings
+from trainer.data.source import Source
+from trainer.errors import InputError
+
+
+def complete(settings: DataSettings, source: Source, arrays: Arrays) -> Recipe:
+    """The recipe, with what the buyer left out taken from the validation arrays."""
+    if arrays.y is None:
+        raise no_labels(source)
+    x, y = arrays.x, arrays.y
+    usual = "pixels" if x.dtype == np.uint8 else "tokens" if x.dtype.kind in "iu" else "numbers"
+    inputs = settings.inputs or usual
+    predicts = settings.predicts or ("number" if y.dtype.kind == "f" else "class")
+    classes = settings.classes or (_classes(y) if predicts == "class" else ())
+    shape = (_channels_first(x) if inputs == "pixels" else x).shape[1:]
+    return settings.recipe(inputs=inputs, shape=shape, classes=classes, scaling=settings.scaling or "none")
+
+
+def prepare(source: Source, arrays: Arrays, recipe: Recipe, statistics: Statistics | None, labelled: bool) -> Prepared:
+    x = _inputs(source, arrays.x, recipe)
+    selection = Selection(len(x))
+    if arrays.x.dtype.kind == "f":
+        selection.drop(~np.isfinite(x).reshape(len(x), -1).all(axis=1), "an input is not a finite number")
+    truth = _truth(source, arrays.y, recipe, selection) if labelled else np.zeros(len(x))
+    rows = np.flatnonzero(selection.kept)
+    if len(rows) < len(x):
+        x, truth = x[rows], truth[rows]
+    axis = recipe.scaled_axis
+    features = np.moveaxis(x, axis + (axis >= 0), -1)
+    if statistics is None:
+        columns = [features[..., index] for index in range(recipe.measured if len(x) else 0)]
+        means = tuple(float(column.mean(dtype=np.float64)) for column in columns)
+        measured: dict[str, Any] = {"means": means, "scales": tuple(map(spread, columns)), "fills": means}
+        statistics = Statistics(**measured, **measure_target(recipe, truth, None))
+    if recipe.measured and len(x):
+        features -= np.array(statistics.means, np.float32)
+        features /= np.array(statistics.scales, np.float32)
+    examples = assemble(recipe, statistics, x, truth, None, dropped=selection.dropped(), rows=rows)
+    return Prepared(examples, statistics, selection)
+
+
+def _classes(y: np.ndarray) -> tuple[str, ...]:
+    """Labels that count from 0 keep their numbers as outputs, as a buyer's own model expects."""
+    if y.dtype.kind in "iu" and y.min() >= 0 and y.max() < MAX_CLASSES:
+        return tuple(map(str, range(int(y.max()) + 1)))
+    return tuple(label for label in np.unique(y).astype(str).tolist() if label not in ("", "nan"))
+
+
+def _channels_first(x: np.ndarray) -> np.ndarray:
+    if x.ndim == 3:
+        return x[:, None]
+    return np.moveaxis(x, 3, 1) if x.ndim == 4 and x.shape[3] <= 4 < x.shape[1] else x
+
+
+def _inputs(source: Source, x: np.ndarray, recipe: Recipe) -> np.ndarray:
+    if recipe.inputs in ("pixels", "tokens"):
+        most = 255 if recipe.inputs == "pixels" else np.iinfo(np.int64).max
+        if x.dtype.kind not in "iu" or x.min() < 0 or x.max() > most:
+            wanted = "pixels, whole numbers from 0 to 255" if most == 255 else "tokens, whole numbers from 0"
+            raise InputError(
+                f"{source.path} holds {x.dtype} from {x.min():g} to {x.max():g} and the task takes {wanted}; "
+                'convert them, or as the buyer set inputs = "numbers"'
+            )
+    elif x.dtype == np.uint8 and x.ndim > 2:
+        raise InputError(f"{source.path} holds raw pixels and the task takes floats; scale them as the buyer does")
+    if recipe.inputs == "pixels":
+        x = _channels_first(x)
+    if x.shape[1:] != recipe.shape:
+        raise InputError(f"{source.path} has samples of shape {x.shape[1:]}; reshape them to the task's {recipe.shape}")
+    with np.errstate(over="ignore"):
+        x = x.astype(recipe.input_dtype, order="C")
+    if recipe.inputs == "pixels":
+        x /= PIXEL_MAX
+    return x
+
+
+def _truth(source: Source, y: np.ndarray | None, recipe: Recipe, selection: Selection) -> np.ndarray:
+    if y is None:
+        raise no_labels(source)
+    if recipe.classifies:
+        labels, codes = np.unique(y, return_inverse=True)
+        truth = positions(labels.astype(str).tolist(), recipe.classes)[codes]
+        selection.drop(truth < 0, "the class is not one of the task's")
+        return truth
+    if y.dtype.kind in "US":
+        raise InputError(f"{source.path} has text for labels and the task predicts a number; give numbers")
+    selection.drop(~np.isfinite(y), "the target is missing")
+    return y.astype(np.float64)

@@ -1,0 +1,35 @@
+"""The [data] table of a task file."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from trainer.data.recipe import Preparation, Recipe, Side
+from trainer.data.source import Reading, Source
+
+
+class DataSettings(Preparation, Reading):
+    validation: Path = Field(description="The buyer's own rows, which score the model. Only the committee reads them.")
+    predicts: Literal["class", "number"] | None = Field(
+        None, description="What the target is: class or number. Found from its values if left out."
+    )
+    inputs: Literal["numbers", "pixels", "tokens"] | None = Field(
+        None, description="What an array holds: numbers, pixels (0 to 255) or tokens (indices for an embedding)."
+    )
+    image_size: tuple[Side, Side] | None = Field(None, description="Height and width that image files are resized to.")
+    scaling: Literal["buyer", "site", "none"] | None = Field(
+        None, description="Standardise inputs and target by the buyer's rows, by each site's own, or not at all."
+    )
+
+    def source(self, base_dir: Path) -> Source:
+        options = {name: getattr(self, name) for name in Reading.model_fields}
+        options["labels"] = self.labels and base_dir / self.labels.expanduser()
+        return Source(path=base_dir / self.validation.expanduser(), **options)
+
+    def recipe(self, **found: Any) -> Recipe:
+        """What the buyer wrote, completed by what was `found` in the validation file."""
+        written = {name: getattr(self, name) for name in Preparation.model_fields}
+        if self.horizon and not (self.train_since or self.train_until):
+            written["train_until"] = self.since  # a forecast must not be trained on the period that scores it
+        return Recipe.parse(written | found, "[data]")

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: MIT
+pragma solidity 0.8.30;
+
+import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
+import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
+import {ReentrancyGuard} from "@openzeppelin/contracts/utils/ReentrancyGuard.sol";
+
+/// @title The one way in for tokens
+/// @dev What arrives is measured, so the guard must keep a token's hooks from moving the balance meanwhile.
+abstract contract Deposits is ReentrancyGuard {
+    error DepositArrivedShort(uint256 asked, uint256 arrived);
+
+    /// @dev Takes `amount` from the caller, whole or not at all.
+    function _deposit(IERC20 token, uint256 amount) internal {
+        if (amount == 0) return;
+        uint256 arrived = _pull(token, amount);
+        if (arrived < amount) revert DepositArrivedShort(amount, arrived);
+    }
+
+    /// @dev Asks the token for `amount` of the caller's, and says how much came.
+    function _pull(IERC20 token, uint256 amount) internal nonReentrant returns (uint256 arrived) {
+        uint256 held = token.balanceOf(address(this));
+        SafeERC20.safeTransferFrom(token, msg.sender, address(this), amount);
+        return token.balanceOf(address(this)) - held;
+    }
+}

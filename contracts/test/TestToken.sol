@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: MIT
+pragma solidity 0.8.30;
+
+import {ERC20} from "@openzeppelin/contracts/token/ERC20/ERC20.sol";
+
+/// @title A worthless token for devnets and tests
+contract TestToken is ERC20("fedmarket test token", "FMT") {
+    /// @notice Anyone may mint any amount.
+    function mint(address to, uint256 amount) external {
+        _mint(to, amount);
+    }
+}

@@ -1,0 +1,169 @@
+"""The one module that makes RPC calls.
+
+It speaks through web3's provider without the middleware, so no contract can make it fetch a URL (CCIP-Read), and
+nothing is sent again unless this module says so.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import requests
+from eth_abi.exceptions import DecodingError
+from web3 import HTTPProvider
+
+from marketplace import refusals
+from marketplace.abi import Call
+from marketplace.errors import Refused, Unavailable
+from marketplace.profile import Profile, home
+from trainer.errors import InputError
+
+TIMEOUT = 30
+PAUSES = (0.1, 0.3, 1.0, 3.0)  # before each new try of a node that is busy or lost the reply
+RATE_LIMITED = (429, -32005, -32007)
+WIDEST_LOG_RANGE = 1_000_000
+
+
+class Block(NamedTuple):
+    number: int
+    hash: str
+    timestamp: int
+    base_fee: int
+
+
+class NodeError(Unavailable):
+    """The node answered with an error that is no revert."""
+
+
+class Chain:
+    def __init__(self, profile: Profile, folder: Path | None = None) -> None:
+        self.profile = profile
+        self.folder = folder or home()
+        url = profile.require("rpc")
+        try:
+            parts = urlsplit(url)
+            self.name = f"{parts.scheme}://{parts.hostname}" + (f":{parts.port}" if parts.port else "")
+        except ValueError:
+            parts = urlsplit("")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise InputError("the RPC URL is not an http:// or https:// URL; correct --rpc or FEDMARKET_RPC")
+        self._secrets = [s for s in (parts.password, parts.query, *parts.path.split("/")) if s and len(s) > 7]
+        self._provider = HTTPProvider(url, {"timeout": TIMEOUT}, exception_retry_configuration=None)
+        self._log_range = WIDEST_LOG_RANGE
+
+    @cached_property
+    def id(self) -> int:
+        found = int(self.rpc("eth_chainId"), 16)
+        if self.profile.chain_id not in (None, found):
+            raise InputError(
+                f"{self.name} serves chain {found}, not chain {self.profile.chain_id}; correct --rpc or --chain-id"
+            )
+        return found
+
+    def rpc(self, method: str, *params: Any, retry: bool = True) -> Any:
+        return self._ask([(method, params)], retry)[0]
+
+    def block(self, number: int | str = "latest") -> Block:
+        return _block(self.rpc("eth_getBlockByNumber", _tag(number), False), self.name)
+
+    def receipt(self, transaction: str) -> dict[str, Any] | None:
+        return self.rpc("eth_getTransactionReceipt", transaction)
+
+    def call(self, call: Call, block: int | str = "latest") -> Any:
+        reply = self.rpc("eth_call", {"to": call.to, "data": "0x" + call.data.hex()}, _tag(block))
+        try:
+            return call.decode(bytes.fromhex(reply[2:]))
+        except DecodingError:
+            raise Refused(f"{call.to} does not answer {call.name} on chain {self.id}; check the address") from None
+
+    def estimate(self, sender: str, call: Call, block: int | str = "latest") -> int:
+        request = {"from": sender, "to": call.to, "data": "0x" + call.data.hex(), "value": hex(call.value)}
+        return int(self.rpc("eth_estimateGas", {k: v for k, v in request.items() if v}, _tag(block)), 16)
+
+    def ether(self, address: str) -> int:
+        return int(self.rpc("eth_getBalance", address, "latest"), 16)
+
+    def tip(self) -> int:
+        return int(self.rpc("eth_maxPriorityFeePerGas"), 16)
+
+    def logs(self, match: Mapping[str, Any], first: int, last: int) -> Iterator[tuple[Block, list[dict[str, Any]]]]:
+        """Pages of logs, each with its last block. A range that the node turns down is halved.
+
+        A node that lags behind its own load balancer leaves out logs without a word, so each page travels in one batch
+        with its last block, which such a node lacks.
+        """
+        while first <= last:
+            end = min(first + self._log_range - 1, last)
+            query = {**match, "fromBlock": hex(first), "toBlock": hex(end)}
+            try:
+                header, found = self._ask([("eth_getBlockByNumber", (hex(end), False)), ("eth_getLogs", (query,))])
+            except NodeError:
+                self.block(end)  # a lagging node is no reason to ask for less
+                if end == first:
+                    raise
+                self._log_range = (end - first + 1) // 2
+                continue
+            yield _block(header, self.name), [log for log in found if not log.get("removed")]
+            first = end + 1
+
+    def _ask(self, calls: Sequence[tuple[str, Sequence[Any]]], retry: bool = True) -> list[Any]:
+        for pause in (*(PAUSES if retry else ()), None):
+            try:
+                replies = self._exchange(calls)
+                if not any(_rate_limited(reply) for reply in replies):
+                    return [self._result(reply) for reply in replies]
+                problem = "limits the rate of requests"
+            except requests.HTTPError as error:
+                status = error.response.status_code
+                if status in (400, 413):  # how some hosted nodes refuse a wide range of logs
+                    raise NodeError(f"{self.name} answered HTTP {status}; check --rpc") from None
+                problem = f"answered HTTP {status}"
+                pause = pause if status == 429 or status >= 500 else None
+            except requests.RequestException:
+                problem = "does not answer"
+                pause = pause if pause and pause < 1 else None  # tell a user soon that nothing is there
+            except (ValueError, TypeError, AttributeError, KeyError):
+                problem, pause = "does not speak JSON-RPC", None
+            if pause is None:
+                break
+            time.sleep(pause)
+        cure = "run `fedmarket devnet up`" if self.profile.devnet else "check --rpc or FEDMARKET_RPC"
+        raise Unavailable(f"the chain's node at {self.name} {problem}; {cure}")
+
+    def _exchange(self, calls: Any) -> list[Any]:
+        if len(calls) == 1:
+            return [self._provider.make_request(*calls[0])]
+        replies = self._provider.make_batch_request(calls)
+        return replies if isinstance(replies, list) else [replies]
+
+    def _result(self, reply: Mapping[str, Any]) -> Any:
+        if not (error := reply.get("error")):
+            return reply["result"]
+        message, data = str(error.get("message")), error.get("data")
+        if isinstance(data, dict):  # Ganache
+            data = data.get("result")
+        if "revert" in message.lower() or error.get("code") == 3:
+            raise refusals.explain(bytes.fromhex(data[2:]) if isinstance(data, str) and data[:2] == "0x" else b"")
+        for secret in self._secrets:
+            message = message.replace(secret, "...")
+        raise NodeError(f"the chain's node at {self.name} said: {message[:200]}")
+
+
+def _rate_limited(reply: Mapping[str, Any]) -> bool:
+    error = reply.get("error") or {}
+    words = str(error.get("message")).lower()
+    return error.get("code") in RATE_LIMITED and not any(word in words for word in ("range", "results", "block"))
+
+
+def _tag(block: int | str) -> str:
+    return hex(block) if isinstance(block, int) else block
+
+
+def _block(header: Mapping[str, Any] | None, node: str) -> Block:
+    if header is None:
+        raise Unavailable(f"the chain's node at {node} lags behind; try again")
+    base_fee = int(header.get("baseFeePerGas") or "0x0", 16)
+    return Block(int(header["number"], 16), header["hash"], int(header["timestamp"], 16), base_fee)

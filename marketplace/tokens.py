@@ -1,0 +1,46 @@
+"""ERC-20 amounts as people write them and as contracts count them."""
+
+from decimal import Context, Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from marketplace.abi import erc20
+from marketplace.chain import Chain
+from marketplace.errors import Refused
+from trainer.errors import InputError
+
+EXACT = Context(prec=400)  # the default of 28 digits would round money
+MAX_AMOUNT = 2**128 - 1
+
+
+class Token(NamedTuple):
+    address: str
+    symbol: str
+    decimals: int
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def at(chain: Chain, address: str) -> "Token":
+        """ERC-20 makes the symbol and the decimals optional. Without them, amounts are in base units."""
+
+        def optional(function: str) -> str | int | None:
+            try:
+                return chain.call(erc20(address)(function))
+            except (Refused, UnicodeDecodeError, OverflowError):
+                return None
+
+        return Token(address, str(optional("symbol") or "tokens")[:16], int(optional("decimals") or 0))
+
+    def units(self, amount: Decimal, what: str) -> int:
+        if not amount.is_finite() or not 0 <= amount <= self.whole(MAX_AMOUNT):
+            raise InputError(f"{what} cannot be {amount}; give an amount from 0 to {self.whole(MAX_AMOUNT):.3g}")
+        scaled = amount.scaleb(self.decimals, EXACT)
+        if scaled != scaled.to_integral_value():
+            raise InputError(f"{what} is {amount}, but {self.symbol} has {self.decimals} decimals; round it")
+        return int(scaled)
+
+    def whole(self, units: int) -> Decimal:
+        return Decimal(units).scaleb(-self.decimals, EXACT).normalize(EXACT)
+
+    def text(self, units: int) -> str:
+        return f"{self.whole(units):,f} {self.symbol}"

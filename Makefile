@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test setup contracts lint
+
+demo: .venv/product.done  ## a whole trade on MNIST; pass options as ARGS="--rounds 3"
+	$(BIN)/fedmarket demo $(ARGS)
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/brownie test
+
+setup: .venv/dev.done  ## all that a contributor needs; then `source .venv/bin/activate`
+
+contracts: setup  ## compile, and export ABI and bytecode to marketplace/artifacts
+	$(BIN)/python scripts/export.py
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python scripts/solhint.py
+	$(BIN)/python scripts/export.py --check
+
+.venv/torch.done:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fedmarket needs Python 3.11 or later; name one with make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install torch==2.13.0
+	touch $@
+
+.venv/product.done: .venv/torch.done pyproject.toml
+	$(BIN)/pip install -e .
+	touch $@
+
+.venv/dev.done: .venv/torch.done pyproject.toml
+	$(BIN)/pip install -e '.[dev]'
+	touch $@ .venv/product.done

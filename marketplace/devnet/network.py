@@ -1,0 +1,146 @@
+"""A devnet: a chain with the contracts and funded accounts, an IPFS node, and a profile that points at both."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+from pydantic import Field
+
+from marketplace import profile as profiles
+from marketplace.devnet.nodes import CHAINS, ChainNode, Kubo
+from marketplace.devnet.processes import HOST, Server
+from marketplace.files import write_private
+from marketplace.profile import Profile
+from trainer.errors import InputError
+from trainer.schema import Schema, read_toml
+
+AGGREGATORS = 3
+
+
+class Settings(Schema):
+    """How the chain was last started."""
+
+    version: Literal[1] = 1
+    chain: Literal["ganache", "anvil"] = "ganache"
+    block_time: float = Field(0, ge=0)
+    arguments: tuple[str, ...] = ()
+
+
+class Devnet:
+    """The devnet of one FEDMARKET_HOME. Ganache and Anvil each keep a state of their own there, and one runs at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._root = self.folder / "devnet"
+        self._settings_file = self._root / "settings.json"
+        self.ipfs = Kubo(self._root / "ipfs")
+
+    @property
+    def chain(self) -> ChainNode:
+        """Like `ipfs`, it can be stopped and started alone."""
+        settings = self._settings()
+        return CHAINS[settings.chain](self._root / settings.chain, settings.block_time, settings.arguments)
+
+    @property
+    def profile(self) -> Profile:
+        """As stored, whatever FEDMARKET_* variables say."""
+        return _stored(self.folder)
+
+    def up(
+        self, chain: str | None = None, sellers: int = 5, *, block_time: float = 0, arguments: Sequence[str] = ()
+    ) -> Profile:
+        """Start, deploy and fund whatever is missing. `chain` defaults to the one last used, at first Ganache."""
+        with self._lock(), contextlib.ExitStack() as undo:
+            self._refuse_foreign_profile()
+            wanted = {"chain": chain or self._settings().chain, "block_time": block_time, "arguments": arguments}
+            self._choose(Settings.parse(wanted, "devnet"))
+            servers = [self.chain, self.ipfs]
+            for server in servers:
+                if not server.running:
+                    undo.callback(server.stop)
+                    server.launch()
+            profile = self._provision(servers, sellers)
+            undo.pop_all()
+        return profile
+
+    def down(self, *, erase: bool = False) -> None:
+        """Stop both servers. `erase` also deletes the chains and IPFS's files; the accounts always stay."""
+        if not self._root.exists():
+            return
+        with self._lock():
+            chains = [kind(self._root / name) for name, kind in CHAINS.items()]
+            with contextlib.ExitStack() as stops:  # each is stopped even if another's stop is interrupted
+                for server in (self.ipfs, *chains):
+                    stops.callback(server.stop)
+            if erase:
+                shutil.rmtree(self._root)
+                if not self._foreign_profile():
+                    (self.folder / "profile.toml").unlink(missing_ok=True)
+
+    def status(self) -> dict[str, Any]:
+        chain, ipfs, deployed = self.chain, self.ipfs, _stored(self.chain.folder)
+        return {
+            "running": chain.running and ipfs.running,
+            "chain": chain.name,
+            "chain_pid": chain.pid,
+            "ipfs_pid": ipfs.pid,
+            "rpc": chain.url if chain.running else None,
+            "ipfs": ipfs.url if ipfs.running else None,
+            "chain_id": deployed.chain_id,
+            "market": deployed.market,
+            "token": deployed.token,
+            "home": str(self.folder),
+        }
+
+    def _provision(self, servers: list[Server], sellers: int) -> Profile:
+        from marketplace.devnet import genesis  # web3 loads while the servers start
+
+        genesis.create_accounts(self.folder, account_names(sellers))
+        for server in servers:
+            server.wait()
+        node = self.chain
+        endpoints = Profile(rpc=node.url, ipfs=self.ipfs.url, devnet=True, confirmations=0)
+        ready = genesis.provision(node, endpoints, self.folder, known=[self.profile, _stored(node.folder)])
+        profiles.save(ready, node.folder)
+        profiles.save(self.profile.model_copy(update=ready.model_dump(exclude_unset=True)), self.folder)
+        return self.profile
+
+    def _settings(self) -> Settings:
+        path = self._settings_file
+        return Settings.parse(path.read_bytes(), str(path)) if path.exists() else Settings()
+
+    def _choose(self, settings: Settings) -> None:
+        if not self.chain.running:
+            write_private(self._settings_file, settings.encode())
+        elif settings not in (self._settings(), Settings(chain=self._settings().chain)):
+            raise InputError(f"{self.chain.name} is running with other settings; run `fedmarket devnet down` first")
+
+    def _foreign_profile(self) -> bool:
+        stored = self.profile
+        if stored.devnet:
+            return not (stored.rpc or "").startswith(f"http://{HOST}:")
+        return any((stored.rpc, stored.ipfs, stored.market, stored.token))
+
+    def _refuse_foreign_profile(self) -> None:
+        # Swapping profiles would let one forgotten `up` or `down` send a command to the wrong chain.
+        if self._foreign_profile():
+            raise InputError(
+                f"{self.folder / 'profile.toml'} points at another network; set FEDMARKET_HOME to a new folder for a devnet"
+            )
+
+    def _lock(self) -> FileLock:
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return FileLock(self.folder / "devnet.lock")
+
+
+def account_names(sellers: int) -> list[str]:
+    aggregators = [f"aggregator-{number + 1}" for number in range(AGGREGATORS)]
+    return ["buyer", *aggregators, *(f"seller-{number + 1}" for number in range(sellers))]
+
+
+def _stored(folder: Path) -> Profile:
+    path = folder / "profile.toml"
+    return Profile.parse(read_toml(path) if path.exists() else {}, str(path))

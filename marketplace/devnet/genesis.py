@@ -1,5 +1,7 @@
 """What a devnet's chain must hold. Each step asks the chain what is missing, so a repeat finishes a cut-off run."""
 
+import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,31 +21,35 @@ def create_accounts(folder: Path, names: Sequence[str]) -> None:
             keys.create(name, folder, devnet=True)
 
 
-def provision(node: ChainNode, endpoints: Profile, folder: Path, known: Sequence[Profile]) -> Profile:
-    """Deploy unless the chain holds the market of a `known` profile, and fund each new account of `folder`."""
+def resume_clock(endpoints: Profile) -> None:
+    """A chain restarts at the time of day, even if it had been moved past that, and calls see its last block's time."""
     chain = Chain(endpoints)
-    create_accounts(node.folder, ["deployer"])
-    deployer = keys.load("deployer", node.folder)
-    if _unused(chain, deployer.address):
-        _endow(chain, node, deployer.address)
+    if (lead := chain.block().timestamp - int(time.time())) > 0:
+        chain.rpc("evm_increaseTime", lead)
+    chain.rpc("evm_mine")
+
+
+def provision(node: ChainNode, endpoints: Profile, folder: Path, known: Sequence[Profile]) -> Profile:
+    """Deploy unless the chain holds the market of a `known` profile, and fund each unused account of `folder`."""
+    # The sender and its journal are thrown away: the contracts have no owner, and anyone may mint the test token.
+    with tempfile.TemporaryDirectory() as scratch:
+        chain = Chain(endpoints, Path(scratch))
+        sender = keys.create("devnet", Path(scratch), devnet=True)
+        _endow(chain, node, sender.address)
+        market, token = _contracts(chain, sender, known)
+        for address in keys.names(folder):
+            if not int(chain.rpc("eth_getTransactionCount", address, "latest"), 16):
+                deployment.mint(chain, sender, token, address, TOKENS_EACH)
+                _endow(chain, node, address)
+    return endpoints.model_copy(update={"chain_id": chain.id, "market": market, "token": token})
+
+
+def _contracts(chain: Chain, sender: keys.Account, known: Sequence[Profile]) -> tuple[str, str]:
     for profile in known:
         if profile.market and profile.token and chain.rpc("eth_getCode", profile.market, "latest") != "0x":
-            market, token = profile.market, profile.token
-            break
-    else:
-        deployed = deployment.deploy(chain, deployer, test_token=True)
-        market, token = deployed.market, deployed.token
-    for address in keys.names(folder):
-        if _unused(chain, address):
-            deployment.mint(chain, deployer, token, address, TOKENS_EACH)
-            _endow(chain, node, address)
-    return endpoints.model_copy(
-        update={"chain_id": int(chain.rpc("eth_chainId"), 16), "market": market, "token": token}
-    )
-
-
-def _unused(chain: Chain, address: str) -> bool:
-    return int(chain.rpc("eth_getTransactionCount", address, "latest"), 16) == 0
+            return profile.market, profile.token
+    deployed = deployment.deploy(chain, sender, test_token=True)
+    return deployed.market, str(deployed.token)
 
 
 def _endow(chain: Chain, node: ChainNode, address: str) -> None:

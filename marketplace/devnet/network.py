@@ -11,7 +11,7 @@ from pydantic import Field
 
 from marketplace import profile as profiles
 from marketplace.devnet.nodes import CHAINS, ChainNode, Kubo
-from marketplace.devnet.processes import HOST, Server
+from marketplace.devnet.processes import HOST
 from marketplace.files import write_private
 from marketplace.profile import Profile
 from trainer.errors import InputError
@@ -30,7 +30,7 @@ class Settings(Schema):
 
 
 class Devnet:
-    """The devnet of one FEDMARKET_HOME. Ganache and Anvil each keep a state of their own there, and one runs at a time."""
+    """The devnet of one FEDMARKET_HOME. Ganache and Anvil each keep their own state, and one runs at a time."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -50,21 +50,27 @@ class Devnet:
         return _stored(self.folder)
 
     def up(
-        self, chain: str | None = None, sellers: int = 5, *, block_time: float = 0, arguments: Sequence[str] = ()
+        self,
+        chain: str | None = None,
+        sellers: int = 5,
+        *,
+        block_time: float | None = None,
+        arguments: Sequence[str] = (),
     ) -> Profile:
-        """Start, deploy and fund whatever is missing. `chain` defaults to the one last used, at first Ganache."""
+        """Start, deploy and fund whatever is missing. Given no setting of the chain, it starts as it last did."""
         with self._lock(), contextlib.ExitStack() as undo:
             self._refuse_foreign_profile()
-            wanted = {"chain": chain or self._settings().chain, "block_time": block_time, "arguments": arguments}
-            self._choose(Settings.parse(wanted, "devnet"))
-            servers = [self.chain, self.ipfs]
-            for server in servers:
-                if not server.running:
-                    undo.callback(server.stop)
-                    server.launch()
-            profile = self._provision(servers, sellers)
+            if chain or arguments or block_time is not None:
+                wanted = {"chain": chain or self.chain.name, "block_time": block_time or 0, "arguments": arguments}
+                self._choose(Settings.parse(wanted, "devnet"))
+            node = self.chain
+            stopped = [server for server in (node, self.ipfs) if not server.running]
+            for server in stopped:
+                undo.callback(server.stop)
+                server.launch()
+            self._provision(node, sellers, restarted=node in stopped)
             undo.pop_all()
-        return profile
+        return self.profile
 
     def down(self, *, erase: bool = False) -> None:
         """Stop both servers. `erase` also deletes the chains and IPFS's files; the accounts always stay."""
@@ -78,7 +84,7 @@ class Devnet:
             if erase:
                 shutil.rmtree(self._root)
                 if not self._foreign_profile():
-                    (self.folder / "profile.toml").unlink(missing_ok=True)
+                    self._point_profile(Profile.parse({}, "devnet"))
 
     def status(self) -> dict[str, Any]:
         chain, ipfs, deployed = self.chain, self.ipfs, _stored(self.chain.folder)
@@ -95,18 +101,24 @@ class Devnet:
             "home": str(self.folder),
         }
 
-    def _provision(self, servers: list[Server], sellers: int) -> Profile:
+    def _provision(self, node: ChainNode, sellers: int, *, restarted: bool) -> None:
         from marketplace.devnet import genesis  # web3 loads while the servers start
 
         genesis.create_accounts(self.folder, account_names(sellers))
-        for server in servers:
-            server.wait()
-        node = self.chain
-        endpoints = Profile(rpc=node.url, ipfs=self.ipfs.url, devnet=True, confirmations=0)
+        node.wait()
+        self.ipfs.wait()
+        endpoints = Profile.parse(
+            {"rpc": node.url, "ipfs": self.ipfs.url, "devnet": True, "confirmations": 0}, "devnet"
+        )
+        if restarted:
+            genesis.resume_clock(endpoints)
         ready = genesis.provision(node, endpoints, self.folder, known=[self.profile, _stored(node.folder)])
         profiles.save(ready, node.folder)
-        profiles.save(self.profile.model_copy(update=ready.model_dump(exclude_unset=True)), self.folder)
-        return self.profile
+        self._point_profile(ready)
+
+    def _point_profile(self, network: Profile) -> None:
+        preferences = self.profile.model_dump(include={"account", "max_fee_gwei"})
+        profiles.save(network.model_copy(update=preferences), self.folder)
 
     def _settings(self) -> Settings:
         path = self._settings_file
@@ -115,7 +127,7 @@ class Devnet:
     def _choose(self, settings: Settings) -> None:
         if not self.chain.running:
             write_private(self._settings_file, settings.encode())
-        elif settings not in (self._settings(), Settings(chain=self._settings().chain)):
+        elif settings != self._settings():
             raise InputError(f"{self.chain.name} is running with other settings; run `fedmarket devnet down` first")
 
     def _foreign_profile(self) -> bool:
@@ -127,9 +139,8 @@ class Devnet:
     def _refuse_foreign_profile(self) -> None:
         # Swapping profiles would let one forgotten `up` or `down` send a command to the wrong chain.
         if self._foreign_profile():
-            raise InputError(
-                f"{self.folder / 'profile.toml'} points at another network; set FEDMARKET_HOME to a new folder for a devnet"
-            )
+            path = self.folder / "profile.toml"
+            raise InputError(f"{path} points at another network; set FEDMARKET_HOME to a new folder for the devnet")
 
     def _lock(self) -> FileLock:
         self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -89,7 +89,7 @@ class Server(ABC):
                 cwd=self.folder,
                 env=self.environment(),
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=subprocess.DEVNULL,  # Ganache prints a mnemonic there
                 stderr=log,
                 pass_fds=[pid_file.fileno()],
                 start_new_session=True,

@@ -18,13 +18,16 @@ def devnet() -> None:
 
 
 @devnet.command()
-@click.option("--chain", type=click.Choice(["ganache", "anvil"]), show_default="the last one used, at first ganache")
+@click.option("--chain", type=click.Choice(["ganache", "anvil"]), help="Which chain to run; at first, ganache.")
 @click.option("--sellers", type=click.IntRange(0, 1000), default=5, help="How many seller accounts to fund.")
-@click.option("--block-time", type=click.FloatRange(0), default=0, help="Seconds a block; 0 mines each transaction.")
+@click.option("--block-time", type=click.FloatRange(0), help="Seconds a block. By default, a block a transaction.")
 @click.option("--chain-arg", "arguments", multiple=True, help="One more argument for the chain. Repeatable.")
 @json_option
-def up(chain: str | None, sellers: int, block_time: float, arguments: tuple[str, ...], as_json: bool) -> None:
-    """Start the devnet and point the profile at it. Run it again to fund new accounts or restart a dead server."""
+def up(chain: str | None, sellers: int, block_time: float | None, arguments: tuple[str, ...], as_json: bool) -> None:
+    """Start the devnet and point the profile at it. Run it again to fund new accounts or restart a dead server.
+
+    Without --chain, --block-time and --chain-arg, the chain starts as it last did.
+    """
     for request in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(request, signal.default_int_handler)  # clean up as after Ctrl-C
     network = _devnet()

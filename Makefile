@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles a module when it is first imported; compiling all of torch in advance takes longer than installing it.
+INSTALL := $(BIN)/pip install --no-compile
 
-.PHONY: demo test setup contracts lint
+.PHONY: demo test test-contracts test-python setup contracts lint
 
 demo: .venv/product.done  ## a whole trade on MNIST; pass options as ARGS="--rounds 3"
 	$(BIN)/fedmarket demo $(ARGS)
 
-test: setup
-	$(BIN)/pytest -n 2 --dist loadfile
+test: test-contracts test-python
+
+test-contracts: setup
 	$(BIN)/brownie test
+
+test-python: setup
+	$(BIN)/pytest -n 2 --dist loadfile --durations 10
 
 setup: .venv/dev.done  ## all that a contributor needs; then `source .venv/bin/activate`
 
@@ -25,13 +31,13 @@ lint: setup
 .venv/torch.done:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fedmarket needs Python 3.11 or later; name one with make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install torch==2.13.0
+	$(INSTALL) torch==2.13.0
 	touch $@
 
 .venv/product.done: .venv/torch.done pyproject.toml
-	$(BIN)/pip install -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/dev.done: .venv/torch.done pyproject.toml
-	$(BIN)/pip install -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	touch $@ .venv/product.done

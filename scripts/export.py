@@ -24,8 +24,9 @@ def prepare_compiler(root: Path = ROOT) -> None:
     link, library = root / ".tools/openzeppelin", tools.openzeppelin()
     if link.resolve() != library.resolve():
         link.parent.mkdir(exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(library)
+        fresh = link.with_name(f"link-{os.getpid()}")  # brownie and this script may start at the same time
+        fresh.symlink_to(library)
+        fresh.replace(link)
 
 
 def compile_artifacts(root: Path) -> dict[str, str]:

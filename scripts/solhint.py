@@ -1,4 +1,7 @@
-"""Lint the contracts with the pinned solhint. Warnings fail too."""
+"""Lint the contracts with the pinned solhint. Warnings fail too.
+
+.solhint.json leaves imports to the compiler, and gas to the snapshot that the contract tests compare.
+"""
 
 import subprocess
 from pathlib import Path

@@ -1,7 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles a module when it is first imported; compiling all of torch in advance takes longer than installing it.
-INSTALL := $(BIN)/pip install --no-compile
 
 .PHONY: demo test test-contracts test-python setup contracts lint
 
@@ -31,13 +29,13 @@ lint: setup
 .venv/torch.done:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fedmarket needs Python 3.11 or later; name one with make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(INSTALL) torch==2.13.0
+	$(BIN)/pip install torch==2.13.0
 	touch $@
 
 .venv/product.done: .venv/torch.done pyproject.toml
-	$(INSTALL) -e .
+	$(BIN)/pip install -e .
 	touch $@
 
 .venv/dev.done: .venv/torch.done pyproject.toml
-	$(INSTALL) -e '.[dev]'
+	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/product.done

@@ -1,0 +1,219 @@
+"""A model as data: a list of allowed operations.
+
+Parsing works out every shape in plain Python. So a Graph that exists is well formed, within the limits below, and
+treats each row of a batch apart from the others, and nothing has been allocated to find that out.
+"""
+
+import keyword
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from trainer.errors import InputError
+from trainer.models import layers
+from trainer.models import operations as ops
+from trainer.models.operations import MAX_CONSTANT_BYTES, MAX_NODES, Name
+from trainer.models.values import MAX_RANK, TensorSpec, Value, need
+from trainer.schema import Schema
+
+if TYPE_CHECKING:
+    from trainer.data.recipe import Recipe
+
+MAX_TENSORS = 2048
+MAX_PARAMETERS = 2**26
+MAX_ACTIVATIONS = 2**26
+MAX_FLOPS = 2**34
+MAX_STEPS = 2**14
+
+Node = Annotated[
+    layers.Linear | layers.Conv | layers.BatchNorm | layers.LayerNorm | layers.GroupNorm | layers.Embedding
+    | layers.Recurrent | ops.Stored | ops.Pick | ops.Constant | ops.Unary | ops.Binary | ops.Where | ops.Cast
+    | ops.Softmax | ops.Reduce | ops.Reshape | ops.Expand | ops.Permute | ops.Slice | ops.Gather | ops.Concat
+    | ops.Matmul | ops.Pad | ops.Pool | ops.Dropout,
+    Field(discriminator="op"),
+]  # fmt: skip
+
+
+@dataclass
+class Analysis:
+    """Shapes and costs for one row, node by node."""
+
+    values: list[Any]  # the input, then each node's Value; a recurrent layer has a tuple of them
+    loose: dict[str, TensorSpec]
+    tensors: dict[str, TensorSpec] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    parameters: int = 0
+    activations: int = 0
+    flops: int = 0
+    steps: int = 0
+    constant_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        self.activations = self.values[0].size
+        self._hold(self.loose)
+
+    def add(self, node: ops.Operation) -> None:
+        """Raises ValueError if the node does not fit its inputs or passes a limit."""
+        need(len(node.inputs) in node.arity, "it has the wrong number of inputs")
+        need(all(index < len(self.values) for index in node.inputs), "it uses a later node")
+        inputs = [self.values[index] for index in node.inputs]
+        if isinstance(node, ops.Pick):
+            need(isinstance(inputs[0], tuple) and node.index < len(inputs[0]), "there is no such result")
+            self.values.append(inputs[0][node.index])
+            return
+        need(all(isinstance(value, Value) for value in inputs), "it needs a pick before it")
+        if isinstance(node, ops.Stored):
+            need(node.name in self.loose, "there is no such tensor")
+            self.values.append(Value(*self.loose[node.name]))
+            return
+        found = node.infer(*inputs)
+        results = found if isinstance(found, tuple) else (found,)
+        need(results[0].rank <= MAX_RANK, f"its result has over {MAX_RANK} dimensions")
+        if isinstance(node, layers.Layer):
+            self._add_layer(node, inputs[0])
+        self.values.append(found)
+        self.activations += sum(result.size for result in results) + node.scratch(results[0], *inputs)
+        self.flops += node.work(results[0], *inputs)
+        self.steps += node.steps(inputs[0]) if isinstance(node, layers.Recurrent) else 0
+        self.constant_bytes += len(node.raw) if isinstance(node, ops.Constant) else 0
+        _limit(self.activations, MAX_ACTIVATIONS, "activations a sample")
+        _limit(self.flops, MAX_FLOPS, "operations a sample")
+        _limit(self.steps, MAX_STEPS, "recurrent steps a sample")
+        _limit(self.constant_bytes, MAX_CONSTANT_BYTES, "bytes of constants outside its state dict")
+
+    def _add_layer(self, node: layers.Layer, x: Value) -> None:
+        tensors = {f"{node.name}.{name}": spec for name, spec in node.tensors(x).items()}
+        settings = (vars(node) | {"inputs": ()}, tensors, x.rank if isinstance(node, layers.BatchNorm) else 0)
+        if node.name not in self.settings:
+            self._hold(tensors)
+        need(self.settings.setdefault(node.name, settings) == settings, "another layer has its name")
+
+    def _hold(self, tensors: dict[str, TensorSpec]) -> None:
+        need(self.tensors.keys().isdisjoint(tensors), "another tensor has its name")
+        self.tensors |= tensors
+        self.parameters += sum(spec.size for spec in tensors.values())
+        _limit(len(self.tensors), MAX_TENSORS, "tensors")
+        _limit(self.parameters, MAX_PARAMETERS, "parameters")
+
+
+def _limit(count: int, most: int, what: str) -> None:
+    need(count <= most, f"the model has over {most:,} {what}")
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    while name := name.rpartition(".")[0]:
+        yield name
+
+
+class Graph(Schema):
+    """The last node is the output, of shape (rows, outputs)."""
+
+    version: Literal[1] = 1
+    input: TensorSpec  # of one sample
+    nodes: tuple[Node, ...] = Field(min_length=1, max_length=MAX_NODES, fail_fast=True)
+    loose: dict[Name, TensorSpec] = Field({}, max_length=MAX_TENSORS)  # tensors that belong to no layer
+    frozen: tuple[Name, ...] = Field((), max_length=MAX_TENSORS, fail_fast=True)
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        need(len(self.input.shape) < MAX_RANK, f"the input has over {MAX_RANK} dimensions; reshape it")
+        analysis = Analysis([Value((1, *self.input.shape), self.input.dtype, 0)], self.loose)
+        for number, node in enumerate(self.nodes, 1):
+            try:
+                analysis.add(node)
+            except ValueError as error:
+                what = getattr(node, "name", f"node {number}")
+                raise ValueError(f"at {what} ({node.op}), {error}; change the model") from None
+        return analysis
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        last = self.analysis.values[-1]
+        fits = isinstance(last, Value) and last == Value((1, *last.shape[-1:]), "float32", 0) and last.rank == 2
+        need(fits, "the model's output is not float32 of shape (rows, outputs); change its last step")
+        leaves = self.loose.keys() | self.analysis.settings.keys()
+        for name in leaves:
+            plain = not any(keyword.iskeyword(part) or part.startswith("__") for part in name.split("."))
+            need(plain and leaves.isdisjoint(_prefixes(name)), f"{name} cannot name a layer or tensor; rename it")
+        need(self.loose.keys().isdisjoint(self.analysis.settings), "a layer and a tensor share a name; rename one")
+        frozen = set(self.frozen)
+        need(frozen <= self.tensors.keys(), "a frozen tensor is not in the model; remove it")
+        for node in self.nodes:
+            if isinstance(node, layers.BatchNorm):
+                held = {f"{node.name}.{name}" in frozen for name in layers.STATISTICS}
+                need(len(held) == 1, f"only some statistics of {node.name} are frozen; freeze all or none")
+        whole = all(self.tensors[name].dtype == "float32" for name in self.learned)
+        need(whole, "a tensor of whole numbers cannot be trained; freeze it")
+        need(self._learns(), "no trainable tensor reaches the model's output; freeze fewer layers")
+        return self
+
+    def _learns(self) -> bool:
+        owners = {name if name in self.loose else name.rpartition(".")[0] for name in self.learned}
+        learns = [False]
+        for node, value in zip(self.nodes, self.analysis.values[1:], strict=True):
+            passes = getattr(value, "dtype", "float32") == "float32" and getattr(node, "function", "") != "detach"
+            learns.append(passes and (getattr(node, "name", "") in owners or any(learns[i] for i in node.inputs)))
+        return learns[-1]
+
+    def check(self, recipe: "Recipe") -> None:
+        """Refuse a recipe whose rows or targets this model does not fit."""
+        if self.input != (recipe.input_shape, recipe.input_dtype):
+            raise InputError(
+                f"the model takes {self.input.dtype} of shape {list(self.input.shape)} and the data gives "
+                f"{recipe.input_dtype} of shape {list(recipe.input_shape)}; change one of them"
+            )
+        if self.outputs != recipe.outputs:
+            wanted = f"one for each of {recipe.outputs} classes" if recipe.classifies else "one number"
+            raise InputError(f"the model has {self.outputs} outputs and the data needs {wanted}; change its last layer")
+
+    @property
+    def tensors(self) -> dict[str, TensorSpec]:
+        """The state dict's layout."""
+        return self.analysis.tensors
+
+    @cached_property
+    def trained(self) -> tuple[str, ...]:
+        """The tensors that training changes, which are the ones that travel."""
+        frozen = set(self.frozen)
+        return tuple(name for name in self.tensors if name not in frozen)
+
+    @cached_property
+    def statistics(self) -> tuple[str, ...]:
+        """The trained tensors that are BatchNorm's running figures."""
+        return tuple(n for n in self.trained if n not in self.loose and n.rpartition(".")[2] in layers.STATISTICS)
+
+    @cached_property
+    def learned(self) -> tuple[str, ...]:
+        """The trained tensors that follow a gradient."""
+        statistics = set(self.statistics)
+        return tuple(name for name in self.trained if name not in statistics)
+
+    @property
+    def outputs(self) -> int:
+        return self.analysis.values[-1].shape[1]
+
+    @property
+    def parameters(self) -> int:
+        """Values in the state dict."""
+        return self.analysis.parameters
+
+    @property
+    def trained_bytes(self) -> int:
+        return sum(self.tensors[name].nbytes for name in self.trained)
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(spec.nbytes for spec in self.tensors.values())
+
+    @property
+    def flops(self) -> int:
+        """Floating-point operations to predict one sample."""
+        return self.analysis.flops
+
+    @property
+    def activations(self) -> int:
+        """The most values that one sample takes on its way through."""
+        return self.analysis.activations

@@ -1,0 +1,179 @@
+"""The allowed operations that have weights. Their tensors' shapes follow from their input, and their names are torch's."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trainer.models.operations import Chance, Name, Offset, Operation, Sides, Window
+from trainer.models.values import MAX_RANK, Size, TensorSpec, Value, need
+
+Epsilon = Annotated[float, Field(gt=0, le=1)]
+STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
+
+
+class Layer(Operation):
+    name: Name
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        raise NotImplementedError
+
+
+def _affine(weight: tuple[int, ...] | None, bias: tuple[int, ...] | None) -> dict[str, TensorSpec]:
+    return {name: TensorSpec(shape) for name, shape in (("weight", weight), ("bias", bias)) if shape}
+
+
+class Linear(Layer):
+    op: Literal["linear"] = "linear"
+    features: Size
+    bias: bool = True
+
+    def infer(self, *inputs: Value) -> Value:
+        return inputs[0].floats().resized(inputs[0].rank - 1, self.features)
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        return _affine((self.features, x.shape[-1]), (self.features,) if self.bias else None)
+
+    def work(self, result: Value, *inputs: Value) -> int:
+        return 2 * result.size * inputs[0].shape[-1]
+
+
+class Conv(Layer, Window):
+    op: Literal["conv"] = "conv"
+    channels: Size
+    dilation: Sides
+    groups: Size = 1
+    bias: bool = True
+
+    def infer(self, *inputs: Value) -> Value:
+        need(len(self.dilation) == len(self.kernel), "its settings differ in length")
+        spans = tuple(gap * (side - 1) + 1 for side, gap in zip(self.kernel, self.dilation, strict=True))
+        result = self.slide(inputs[0], spans)
+        need(result.shape[1] % self.groups == self.channels % self.groups == 0, "its groups do not divide its channels")
+        return result.resized(1, self.channels)
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        weight = (self.channels, x.shape[1] // self.groups, *self.kernel)
+        return _affine(weight, (self.channels,) if self.bias else None)
+
+    def work(self, result: Value, *inputs: Value) -> int:
+        return 2 * result.size * inputs[0].shape[1] // self.groups * math.prod(self.kernel)
+
+    def scratch(self, result: Value, *inputs: Value) -> int:
+        """Some of torch's kernels copy out every window, and some pad the input."""
+        x = inputs[0]
+        padded = math.prod(side + 2 * padding for side, padding in zip(x.shape[2:], self.padding, strict=True))
+        return x.shape[0] * x.shape[1] * max(padded, math.prod(result.shape[2:]) * math.prod(self.kernel))
+
+
+class BatchNorm(Layer):
+    op: Literal["batch_norm"] = "batch_norm"
+    eps: Epsilon = 1e-5
+    momentum: Annotated[float, Field(ge=0, le=1)] | None = 0.1
+    affine: bool = True
+
+    def infer(self, *inputs: Value) -> Value:
+        need(2 <= inputs[0].rank <= 5 and inputs[0].rows is not None, "it takes a batch, in 2 to 5 dimensions")
+        return inputs[0].floats().within_rows(1)
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        channels = x.shape[1:2]
+        running = (TensorSpec(channels), TensorSpec(channels), TensorSpec((), "int64"))
+        return (_affine(channels, channels) if self.affine else {}) | dict(zip(STATISTICS, running, strict=True))
+
+
+class LayerNorm(Layer):
+    op: Literal["layer_norm"] = "layer_norm"
+    dimensions: int = Field(1, ge=1, le=MAX_RANK)
+    eps: Epsilon = 1e-5
+    affine: bool = True
+    bias: bool = True
+
+    def infer(self, *inputs: Value) -> Value:
+        x = inputs[0].floats()
+        return x.within_rows(*range(x.rank - self.dimensions, x.rank))
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        shape = x.shape[-self.dimensions :]
+        return _affine(shape, shape if self.bias else None) if self.affine else {}
+
+
+class GroupNorm(Layer):
+    op: Literal["group_norm"] = "group_norm"
+    groups: Size
+    eps: Epsilon = 1e-5
+    affine: bool = True
+
+    def infer(self, *inputs: Value) -> Value:
+        x = inputs[0].images(max(inputs[0].rank - 2, 0))
+        need(x.shape[1] % self.groups == 0, "its groups do not divide its channels")
+        need(math.prod(x.shape[1:]) > self.groups, "each group holds a single value")
+        return x
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        return _affine(x.shape[1:2], x.shape[1:2]) if self.affine else {}
+
+
+class Embedding(Layer):
+    op: Literal["embedding"] = "embedding"
+    count: Size
+    features: Size
+    padding: Offset | None = None
+
+    def infer(self, *inputs: Value) -> Value:
+        need(inputs[0].dtype == "int64", f"it takes whole numbers and gets {inputs[0].dtype}")
+        need((self.padding or 0) < self.count, "its padding index is out of range")
+        return replace(inputs[0], shape=(*inputs[0].shape, self.features), dtype="float32")
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        return _affine((self.count, self.features), None)
+
+
+class Recurrent(Layer):
+    """Takes a sequence and, optionally, the first state. Gives the outputs and the last state, for `Pick`."""
+
+    arity = (1, 2, 3)
+    op: Literal["recurrent"] = "recurrent"
+    cell: Literal["lstm", "gru", "rnn_tanh", "rnn_relu"]
+    hidden: Size
+    layers: int = Field(1, ge=1, le=16)
+    bias: bool = True
+    batch_first: bool = False
+    bidirectional: bool = False
+    dropout: Chance = 0.0
+
+    @property
+    def directions(self) -> int:
+        return 1 + self.bidirectional
+
+    def infer(self, *inputs: Value) -> tuple[Value, ...]:
+        x, *first = inputs
+        batch, time = (0, 1) if self.batch_first else (1, 0)
+        need(x.floats().rank == 3, f"it takes 3 dimensions and gets {x.rank}")
+        need(self.layers > 1 or not self.dropout, "dropout needs two layers")
+        outputs = x.within_rows(time).resized(2, self.directions * self.hidden)
+        shape = (self.layers * self.directions, x.shape[batch], self.hidden)
+        state = [replace(x, shape=shape, rows=None if x.rows is None else 1)] * (1 + (self.cell == "lstm"))
+        need(not first or first == state, "its first state does not fit")
+        return outputs, *state
+
+    def steps(self, x: Value) -> int:
+        return x.shape[1 if self.batch_first else 0] * self.layers * self.directions
+
+    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        gates, shapes = GATES[self.cell] * self.hidden, {}
+        for layer in range(self.layers):
+            width = self.directions * self.hidden if layer else x.shape[2]
+            for end in (f"l{layer}", f"l{layer}_reverse")[: self.directions]:
+                shapes |= {f"weight_ih_{end}": TensorSpec((gates, width))}
+                shapes |= {f"weight_hh_{end}": TensorSpec((gates, self.hidden))}
+                shapes |= {f"bias_{side}_{end}": TensorSpec((gates,)) for side in ("ih", "hh") if self.bias}
+        return shapes
+
+    def work(self, result: Value, *inputs: Value) -> int:
+        return 2 * math.prod(result.shape[:2]) * sum(spec.size for spec in self.tensors(inputs[0]).values())
+
+    def scratch(self, result: Value, *inputs: Value) -> int:
+        return result.size * self.layers * (2 * GATES[self.cell] + 2)

@@ -1,0 +1,182 @@
+"""From a graph to a torch module. Each node is interpreted by a fixed function: nothing in a graph is ever code."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from trainer.errors import InputError
+from trainer.models import layers
+from trainer.models import operations as ops
+from trainer.models.graph import Graph
+from trainer.models.values import Value
+from trainer.tensors import Weights, check_layout, layout
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    **{n: getattr(functional, n) for n in ("selu", "gelu", "silu", "mish", "softplus", "hardsigmoid", "hardswish")},
+    **{n: getattr(torch, n) for n in ("relu", "sigmoid", "tanh", "exp", "log", "sqrt", "abs", "sin", "cos", "erf")},
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    "detach": lambda x: x.detach(),
+}
+
+
+class Network(nn.Module):
+    """Its state dict has the graph's names. Layers are torch's own modules, and torch.fx can trace the rest."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self._nodes = graph.nodes
+        last_use = {index: number for number, node in enumerate(graph.nodes, 1) for index in node.inputs if index}
+        self._spent = [{i for i in node.inputs if last_use.get(i) == n} for n, node in enumerate(graph.nodes, 1)]
+        self._fixed = [
+            node.name
+            for node in graph.nodes
+            if isinstance(node, layers.BatchNorm) and f"{node.name}.running_mean" in graph.frozen
+        ]
+        self._places = [getattr(node, "name", f"_node{number}") for number, node in enumerate(graph.nodes, 1)]
+        placed = set()
+        for node, place in zip(graph.nodes, self._places, strict=True):
+            if isinstance(node, ops.Constant):
+                values = np.frombuffer(node.raw, np.dtype(node.dtype).newbyteorder("<")).astype(node.dtype)
+                self.register_buffer(place, torch.from_numpy(values).reshape(node.shape), persistent=False)
+            elif isinstance(node, layers.Layer | ops.Dropout) and place not in placed:
+                placed.add(place)
+                parent, name = self._vacancy(place)
+                parent.add_module(name, _module(node, graph.analysis.values[node.inputs[0]]))
+        for place, spec in graph.loose.items():
+            parent, name = self._vacancy(place)
+            tensor = torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype))
+            parent.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
+        learned = set(graph.learned)
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name in learned)
+
+    def _vacancy(self, place: str) -> tuple[nn.Module, str]:
+        """The module that is to hold `place`, and the name there."""
+        parent: nn.Module = self
+        *path, last = place.split(".")
+        for name in path:
+            if not hasattr(parent, name):
+                parent.add_module(name, nn.Module())
+            parent = getattr(parent, name)
+            if type(parent) is not nn.Module:
+                break
+        if hasattr(parent, last) or (path and type(parent) is not nn.Module):
+            raise InputError(f"torch keeps a part of the name {place} for itself; rename that layer or tensor")
+        return parent, last
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        for name in self._fixed:
+            self.get_submodule(name).eval()
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        values: list[Any] = [x]
+        for node, place, spent in zip(self._nodes, self._places, self._spent, strict=True):
+            inputs = [values[index] for index in node.inputs]
+            if node.op in _FUNCTIONS:
+                values.append(_FUNCTIONS[node.op](node, *inputs))
+            elif node.op == "expand":
+                values.append(inputs[0].expand([x.size(0) if size == -1 else size for size in node.shape]))
+            elif inputs:
+                values.append(_call(node, attrgetter(place)(self), *inputs))
+            else:
+                values.append(attrgetter(place)(self))
+            for index in spent:
+                values[index] = None
+        return values[-1]
+
+
+def _call(node: Any, module: nn.Module, x: Tensor, *state: Tensor) -> Any:
+    if node.op == "recurrent":
+        if node.cell != "lstm":
+            return module(x, *state)
+        results = module(x, state or None)
+        return results[0], results[1][0], results[1][1]
+    try:
+        return module(x)
+    except IndexError:
+        raise InputError(
+            f"the data has a token outside 0 to {node.count - 1}, the range of {node.name}; use the model's vocabulary"
+        ) from None
+
+
+def _module(node: ops.Operation, x: Value) -> nn.Module:
+    match node:
+        case layers.Linear():
+            return nn.Linear(x.shape[-1], node.features, node.bias)
+        case layers.Conv():
+            conv: Any = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[x.rank - 3]
+            window = node.kernel, node.stride, node.padding, node.dilation
+            return conv(x.shape[1], node.channels, *window, node.groups, node.bias)
+        case layers.BatchNorm():
+            norm = (nn.BatchNorm1d, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)[x.rank - 2]
+            return norm(x.shape[1], node.eps, node.momentum, node.affine)
+        case layers.LayerNorm():
+            return nn.LayerNorm(list(x.shape[-node.dimensions :]), node.eps, node.affine, node.bias)
+        case layers.GroupNorm():
+            return nn.GroupNorm(node.groups, x.shape[1], node.eps, node.affine)
+        case layers.Embedding():
+            return nn.Embedding(node.count, node.features, node.padding)
+        case layers.Recurrent():
+            cell: Any = {"lstm": nn.LSTM, "gru": nn.GRU}.get(node.cell, nn.RNN)
+            options = node.model_dump(include={"bias", "batch_first", "bidirectional", "dropout"})
+            options |= {"nonlinearity": "relu"} if node.cell == "rnn_relu" else {}
+            return cell(x.shape[2], node.hidden, node.layers, **options)
+    assert isinstance(node, ops.Dropout)
+    return ((nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)[x.rank - 3] if node.channels else nn.Dropout)(node.chance)
+
+
+def _unary(node: ops.Unary, x: Tensor) -> Tensor:
+    if node.function in _UNARY:
+        return _UNARY[node.function](x)
+    return functional.elu(x, node.alpha) if node.function == "elu" else functional.leaky_relu(x, node.alpha)
+
+
+def _pool(node: ops.Pool, x: Tensor) -> Tensor:
+    options = {"count_include_pad": node.count_padding} if node.function == "avg" else {}
+    pool = getattr(functional, f"{node.function}_pool{len(node.kernel)}d")
+    return pool(x, node.kernel, node.stride, node.padding, **options)
+
+
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "unary": _unary,
+    "pool": _pool,
+    "pick": lambda node, results: results[node.index],
+    "binary": lambda node, a, b: getattr(torch, node.function)(a, b),
+    "where": lambda node, condition, a, b: torch.where(condition, a, b),
+    "cast": lambda node, x: x.to(getattr(torch, node.dtype)),
+    "softmax": lambda node, x: (torch.log_softmax if node.log else torch.softmax)(x, node.axis),
+    "reduce": lambda node, x: getattr(torch, node.function)(x, node.axes, keepdim=True),
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "permute": lambda node, x: x.permute(node.axes),
+    "slice": lambda node, x: x[(*[slice(None)] * node.axis, slice(node.start, node.stop, node.step))],
+    "gather": lambda node, x, index: torch.gather(x, node.axis, index),
+    "concat": lambda node, *parts: torch.cat(parts, node.axis),
+    "matmul": lambda node, a, b: torch.matmul(a, b),
+    "pad": lambda node, x: functional.pad(x, node.widths, node.mode, node.fill),
+}
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips random initialisation, which would take time and disturb another thread's seeded training."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__.endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
+def build(graph: Graph, weights: Weights) -> Network:
+    """The model in eval mode on the CPU, with its own copy of the weights."""
+    check_layout(layout(weights), graph.tensors)
+    with _Uninitialised():
+        network = Network(graph)
+    network.load_state_dict(weights)
+    return network.eval()

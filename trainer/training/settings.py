@@ -1,0 +1,51 @@
+"""The [training] table of a task file: what each seller does in a round."""
+
+import math
+from typing import Literal
+
+from pydantic import Field
+
+from trainer.errors import InputError
+from trainer.models.graph import Graph
+from trainer.schema import Schema
+
+MAX_BATCH_ACTIVATIONS = 2**29
+DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}
+
+
+class TrainingSettings(Schema):
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd (with momentum) or adam.")
+    learning_rate: float | None = Field(
+        None, gt=0, le=10, description="At the start of each round. Unless set: 0.1 for sgd, 0.003 for adam."
+    )
+    decay: Literal["linear", "cosine", "none"] = Field(
+        "linear", description="How the learning rate falls to zero within a round: linear, cosine or none."
+    )
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or Adam's first beta.")
+    epochs: float = Field(1, gt=0, le=100, description="Passes over a seller's rows in a round.")
+    min_steps: int = Field(20, ge=1, le=10_000, description="A seller with few rows repeats them for this many steps.")
+    batch_size: int = Field(64, ge=1, le=65_536, description="Rows a step.")
+    weight_decay: float = Field(0, ge=0, le=1, description="Pulls the weights towards zero (an L2 penalty).")
+    proximal: float = Field(0, ge=0, le=100, description="FedProx's mu, for sellers whose data differ: try 0.01 to 1.")
+    max_gradient: float = Field(1, ge=0, le=1e6, description="A longer gradient is cut to this length; 0 never cuts.")
+
+    def batch(self, rows: int) -> int:
+        return min(self.batch_size, rows)
+
+    def steps(self, rows: int) -> int:
+        return max(self.min_steps, math.ceil(self.epochs * rows / self.batch(rows)))
+
+    def rate(self, progress: float) -> float:
+        """The learning rate when this part of the round is done."""
+        factor = {"linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2, "none": 1}[self.decay]
+        return factor * (self.learning_rate or DEFAULT_RATES[self.optimizer])
+
+    def check(self, graph: Graph) -> None:
+        """Refuse settings that cannot train this model, or not in bounded memory."""
+        if self.batch_size * graph.activations > MAX_BATCH_ACTIVATIONS:
+            raise InputError(
+                f"a batch of this model takes over {MAX_BATCH_ACTIVATIONS:,} activations; "
+                f"set batch_size to {MAX_BATCH_ACTIVATIONS // graph.activations} or less"
+            )
+        if graph.statistics and self.batch_size < 2:
+            raise InputError("BatchNorm cannot learn from one row at a time; set batch_size to 2 or more")

@@ -99,6 +99,7 @@ class Prepared:
     examples: Examples
     statistics: Statistics
     selection: Selection
+    notes: tuple[str, ...] = ()
 
 
 def positions(labels: Sequence[str], among: Sequence[str]) -> np.ndarray:

@@ -3,10 +3,12 @@
 import zipfile
 from pathlib import Path
 
+from trainer.data.recipe import MAX_COLUMNS
 from trainer.errors import InputError
 
 MAX_BYTES = 2**31
 MAX_VALUES = 2**29
+MAX_CELLS = 2**28
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED = 2**26
 
@@ -27,3 +29,9 @@ def check_archive(path: Path) -> None:
 def check_values(path: Path, count: int, most: int = MAX_VALUES) -> None:
     if count > most:
         raise InputError(f"{path} comes to {count:,} values and the limit is {most:,}; use fewer rows or inputs")
+
+
+def check_table(path: Path, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path} has {columns:,} columns and the limit is {MAX_COLUMNS:,}; use an .npz file")
+    check_values(path, rows * columns, MAX_CELLS)

@@ -31,7 +31,7 @@ class Reading(Schema):
     separator: str | None = Field(None, min_length=1, max_length=1, description="Between cells. Found if left out.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, for files where 1,234 is unclear.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="For files where 03/04/2021 is unclear.")
-    encoding: str = Field("utf-8", description="Of a text file, such as cp1252 or utf-16.")
+    encoding: str | None = Field(None, description="Of a text file that is not in UTF-8, UTF-16 or cp1252.")
     header_row: int | None = Field(None, ge=1, description="The line that names the columns. Found if left out.")
     sheet: Text | None = Field(None, description="The sheet of a workbook that has several.")
     missing: tuple[Text, ...] = Field((), max_length=100, description="Cells that mean no value, besides empty and NA.")

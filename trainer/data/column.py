@@ -1,0 +1,196 @@
+"""One column's cells as numbers, times or labels. What cannot be read in exactly one way is an error."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.data import dates, numerals
+from trainer.data.recipe import key
+from trainer.data.source import Source, setting
+from trainer.errors import InputError
+
+Kind = Literal["number", "time", "clock", "text", "empty"]
+MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n")
+# These can be categories, but never figures.
+NO_FIGURE = (
+    *("none", "nat", "n.a.", "-", "--", "\u2013", "\u2014", "?", ".", "..", "..."),
+    *("inf", "-inf", "+inf", "infinity", "-infinity", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+SAMPLE = 1000
+
+
+class Column:
+    """`rows` numbers the cells for messages. `usual_decimal` asks the rest of the file for its decimal mark."""
+
+    def __init__(
+        self, name: str, cells: pa.ChunkedArray, rows: np.ndarray, source: Source, usual_decimal: Callable[[str], str]
+    ) -> None:
+        self.name, self._cells, self._rows, self._source, self._usual_decimal = name, cells, rows, source, usual_decimal
+        self._stored = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+    @cached_property
+    def kind(self) -> Kind:
+        """Judged by most cells. Reading the column as that kind then names any cell that does not fit."""
+        if key(self.name) in map(key, self._source.text):
+            return "text"
+        if self._plain is not None:
+            return "empty" if np.isnan(self._plain).all() else "number"
+        if not (self._codes >= 0).any():
+            return "empty"
+        counts = np.bincount(self._codes + 1, minlength=len(self._distinct) + 1)[1:] * self._figures
+        sample = np.flatnonzero(counts)
+        sample = sample[:: len(sample) // SAMPLE + 1]
+        if not len(sample):
+            return "text"
+        cells, counts = self._distinct.take(sample), counts[sample]
+        bare = numerals.bare(cells)
+        readable: dict[Kind, np.ndarray] = {"number": numerals.fits(bare, ".") | numerals.fits(bare, ",")}
+        if not readable["number"].all():
+            readable["time"] = ~np.isnat(next(iter(dates.readings(cells, None).values())))
+            readable["clock"] = ~np.isnan(dates.clock(cells))
+        kind = max(readable, key=lambda kind: counts[readable[kind]].sum())
+        share, others = counts[readable[kind]].sum() / counts.sum(), (~readable[kind]).sum()
+        few_words = others <= 3 and (share >= 0.5 or readable[kind].sum() > 10)
+        return kind if share >= 0.9 or few_words else "text"
+
+    def numbers(self) -> np.ndarray:
+        """float64, with NaN for a missing value."""
+        if self._plain is not None:
+            return self._plain
+        cells = numerals.bare(self._distinct)
+        decimal = self._source.decimal or self._decimal(cells)
+        fits = numerals.fits(cells, decimal) & self._figures
+        self._require(fits, "a number")
+        values = np.full(len(cells) + 1, np.nan)
+        values[:-1][fits] = numerals.values(cells.filter(fits), decimal)
+        return self._without_markers(values)[self._codes]
+
+    def times(self) -> np.ndarray:
+        """datetime64[s], with NaT for a missing value."""
+        if self.kind == "number":
+            values = self.numbers()
+            times = dates.from_numbers(values)
+            if (bad := np.isnat(times) & ~np.isnan(values)).any():
+                raise self._error(int(bad.argmax()), "is not a date", "correct it, or name another time column")
+            return times
+        found = dates.readings(self._distinct, self._source.date_order)
+        times, *others = found.values()
+        self._require(~np.isnat(times), "a date")
+        if others:
+            place = self._first((times != others[0]) & self._figures)
+            cures = " or ".join(setting("date_order", order) for order in found)
+            raise self._error(place, "can be read as more than one date, like the whole column", f"set {cures}")
+        return np.append(np.where(self._figures, times, dates.NAT), dates.NAT)[self._codes]
+
+    def clock(self) -> np.ndarray:
+        """Seconds since midnight, with NaN for a missing value."""
+        seconds = dates.clock(self._distinct)
+        self._require(~np.isnan(seconds), "a time of day")
+        return np.append(seconds, np.nan)[self._codes]
+
+    def labels(self) -> tuple[list[str], np.ndarray]:
+        """The distinct cells, and each row's place among them, or -1 for a missing value."""
+        return self._distinct.to_pylist(), self._codes
+
+    def missing(self) -> np.ndarray:
+        return self._codes < 0
+
+    def decimal_proofs(self) -> set[str]:
+        if self._stored:
+            return set()
+        return numerals.proofs(numerals.bare(self._distinct[:SAMPLE])) if self.kind == "number" else set()
+
+    @cached_property
+    def _plain(self) -> np.ndarray | None:
+        """The quick way, for numbers that are stored as such or written as a program would."""
+        cells = self._cells
+        if self._stored:
+            return self._without_markers(cells.cast(pa.float64(), safe=False).to_numpy())
+        if self._source.decimal == "," or cells.type != pa.string():
+            return None
+        cells = pc.if_else(pc.is_in(cells, pa.array(["", "NA", *self._source.missing])), None, cells)
+        head = cells[:SAMPLE].combine_chunks()
+        try:
+            head.cast(pa.float64())
+            values = cells.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        if "." in (self._source.decimal or numerals.proofs(head)) or not pc.any(pc.match_substring(cells, ".")).as_py():
+            return self._without_markers(values)
+        return None
+
+    def _without_markers(self, values: np.ndarray) -> np.ndarray:
+        """Markers match by value, so -200 covers -200,0."""
+        absent = np.isinf(values)
+        if self._source.missing:
+            markers = pa.array([marker.strip().replace(",", ".") for marker in self._source.missing])
+            absent |= np.isin(values, numerals.values(markers.filter(numerals.fits(markers, ".")), "."))
+        return np.where(absent, np.nan, values) if absent.any() else values
+
+    def _decimal(self, cells: pa.Array) -> str:
+        point, comma = (numerals.fits(cells, mark) & self._figures for mark in ".,")
+        if (point != comma).any():
+            if (point & ~comma).any() and (comma & ~point).any():
+                fewer = min(point & ~comma, comma & ~point, key=np.sum)
+                raise self._error(self._first(fewer), "has another decimal mark than other rows", "use one throughout")
+            return "." if (point & ~comma).any() else ","
+        doubtful = numerals.matches(cells, numerals.DOUBTFUL) & self._figures
+        if not doubtful.any():
+            return "."
+        if decimal := self._usual_decimal("," if numerals.matches(cells.filter(doubtful), ",").any() else "."):
+            return decimal
+        cures = f"set {setting('decimal', '.')} or {setting('decimal', ',')}"
+        raise self._error(self._first(doubtful), "may be a fraction or thousands", cures)
+
+    @cached_property
+    def _packed(self) -> tuple[pa.Array, np.ndarray]:
+        """Work is done once for each distinct cell."""
+        packed = self._cells.dictionary_encode().combine_chunks()
+        distinct = pc.utf8_trim(packed.dictionary.cast(pa.string()), " \t\r\n\u00a0\u200b\ufeff")
+        if numerals.matches(distinct, "^[\"'=]").any():  # a spreadsheet's ways to keep text; quotes after a space
+            distinct = pc.replace_substring_regex(distinct, r"""^=?"([^"]*)"$|^'([-+\d.,]+)$""", r"\1\2")
+        absent = np.append(_among(distinct, (*MISSING, *self._source.missing)), True)
+        codes = packed.indices.fill_null(-1).to_numpy()
+        return distinct, np.where(absent[codes], -1, codes)
+
+    @property
+    def _distinct(self) -> pa.Array:
+        return self._packed[0]
+
+    @property
+    def _codes(self) -> np.ndarray:
+        return self._packed[1]
+
+    @cached_property
+    def _figures(self) -> np.ndarray:
+        """The distinct cells that must be readable in a column of numbers or times."""
+        used = np.zeros(len(self._distinct) + 1, bool)
+        used[self._codes] = True
+        return used[:-1] & ~_among(self._distinct, NO_FIGURE)
+
+    def _first(self, distinct: np.ndarray) -> int:
+        return int(np.append(distinct, False)[self._codes].argmax())
+
+    def _require(self, readable: np.ndarray, what: str) -> None:
+        if (stray := self._figures & ~readable).any():
+            place = self._first(stray)
+            cure = f"correct it, or set {setting('missing', self._cell(place))} if it means no value"
+            if place == 0 and stray.sum() == 1:
+                cure += f", or {setting('header_row', str(self._rows[0]))} if that row names the columns"
+            raise self._error(place, f"is not {what}", f"{cure}, or {setting('text', self.name)} if the column is text")
+
+    def _cell(self, place: int) -> str:
+        return str(self._cells[place].as_py()).strip()[:60]
+
+    def _error(self, place: int, cause: str, cure: str) -> InputError:
+        where = f"{self._source.path}, column {self.name!r}, row {self._rows[place]}"
+        return InputError(f"{where}: {self._cell(place)!r} {cause}; {cure}")
+
+
+def _among(cells: pa.Array, words: tuple[str, ...]) -> np.ndarray:
+    listed = pa.array([word.strip().lower() for word in words])
+    return pc.is_in(pc.utf8_lower(cells), listed).to_numpy(zero_copy_only=False)

@@ -1,0 +1,220 @@
+"""The recipe for tables. Inputs come in this order: numbers, lags, categories one-hot, calendar as sine and cosine."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.data import limits
+from trainer.data.column import Column
+from trainer.data.examples import Prepared, Selection, assemble, label_key, measure_target, positions, spread
+from trainer.data.recipe import MAX_CLASSES, Range, Recipe, Statistics, key
+from trainer.data.settings import DataSettings
+from trainer.data.source import Source
+from trainer.data.table import Table, read_table
+from trainer.data.timeline import Timeline, cycle, shifted
+from trainer.errors import InputError
+
+MOST_REPEATED = 0.1  # of the rows; clocks that go back repeat an hour a year
+MOST_NUMBERED_CLASSES = 20
+LARGEST = 1e30  # beyond it a value is a fill mark or a fault, and its square is no float32
+
+
+def fit(settings: DataSettings, source: Source) -> tuple[Recipe, Prepared]:
+    table = read_table(source)
+    found: dict[str, object] = {"scaling": settings.scaling or "buyer"}
+    found["categories"] = {name: listed or levels(table[name]) for name, listed in settings.categories.items()}
+    if settings.target and not settings.classes:
+        target = table[settings.target]
+        numeric = settings.reference or settings.bounds != Range()
+        if (settings.predicts or ("number" if numeric else predicts(target))) == "class":
+            found["classes"] = levels(target)
+    recipe = settings.recipe(**found)
+    frame = _Frame.read(table, recipe, labelled=True)
+    del table
+    return recipe, _tensors(frame, recipe, None)
+
+
+def prepare(source: Source, recipe: Recipe, statistics: Statistics | None, labelled: bool) -> Prepared:
+    return _tensors(_Frame.read(read_for(source, recipe), recipe, labelled), recipe, statistics)
+
+
+def read_for(source: Source, recipe: Recipe) -> Table:
+    return read_table(source.model_copy(update={"missing": (*source.missing, *recipe.missing)}))
+
+
+def predicts(target: Column) -> str:
+    """Text gives classes, and so do a few whole numbers that each come often."""
+    if target.kind != "number":
+        return "class"
+    values = target.numbers()
+    distinct = np.unique(values[~np.isnan(values)])
+    few = len(distinct) <= max(2, min(MOST_NUMBERED_CLASSES, len(values) // 5))
+    return "class" if few and not (distinct % 1).any() else "number"
+
+
+def levels(column: Column) -> tuple[str, ...]:
+    """The distinct labels in an order that does not depend on the rows': numbers by size, then text."""
+    labels, codes = column.labels()
+    used = sorted((labels[code] for code in np.unique(codes[codes >= 0]).tolist()), reverse=True)
+    spelled = {label_key(label): label for label in used}
+    if not 0 < len(spelled) <= MAX_CLASSES:
+        raise InputError(
+            f"the column {column.name!r} has {len(spelled):,} different values, and classes or categories take 1 to "
+            f"{MAX_CLASSES:,}; use another column, or use it as a number"
+        )
+    whole = sorted(filter(lambda name: name.removeprefix("-").isdecimal() and len(name) < 20, spelled), key=int)
+    return (*whole, *(spelled[name] for name in sorted(spelled.keys() - set(whole))))
+
+
+def series_codes(table: Table, name: str | None) -> np.ndarray:
+    """A file with one series needs no such column."""
+    if name is None or name not in table:
+        return np.zeros(len(table), np.int64)
+    labels, codes = table[name].labels()
+    return np.append(positions(labels, labels), -1)[codes] + 1
+
+
+@dataclass
+class _Frame:
+    """The columns that a recipe uses, for every row of the file."""
+
+    source: Source
+    lines: np.ndarray
+    numbers: dict[str, np.ndarray]
+    categories: list[np.ndarray]
+    truth: np.ndarray
+    times: np.ndarray | None
+    timeline: Timeline | None
+    selection: Selection
+    notes: list[str]
+
+    @classmethod
+    def read(cls, table: Table, recipe: Recipe, labelled: bool) -> "_Frame":
+        source, selection, notes = table.source, Selection(len(table)), list(table.notes)
+        target = [recipe.target] if labelled and recipe.target else []
+        numeric = [*recipe.numbers, *recipe.lags, *filter(None, [recipe.reference])]
+        table.require([*recipe.time, *numeric, *recipe.categories, *target])
+        limits.check_values(source.path, len(table) * recipe.input_shape[0])
+        names = {key(name): name for name in numeric + ([] if recipe.classifies else target)}
+        numbers = {name: _in_range(table[spelled], recipe, notes) for name, spelled in names.items()}
+        times, timeline = _time(table, recipe, selection)
+        truth = np.zeros(len(table))
+        if target:
+            truth = _places(table[target[0]], recipe.classes) if recipe.classifies else numbers[key(target[0])]
+            if timeline and recipe.horizon:
+                truth = timeline.at(truth, recipe.horizon)
+            selection.drop(np.isnan(truth), "the target is missing")
+            selection.drop((truth < 0) & recipe.classifies, "the class is not one of the task's")
+        categories = []
+        for name, listed in recipe.categories.items():
+            places = _places(table[name], listed)
+            if unknown := int((places[selection.kept] < 0).sum()):
+                notes.append(f"{name}: {unknown:,} rows have a category that the task does not list; they get none")
+            selection.drop(np.isnan(places) & (recipe.impute == "drop"), f"{name} is missing")
+            categories.append(np.nan_to_num(places, nan=-1).astype(np.int16))
+        return cls(source, table.rows, numbers, categories, truth, times, timeline, selection, notes)
+
+    def measured(self, recipe: Recipe) -> Iterator[tuple[str, np.ndarray]]:
+        """Numbers and lags, one at a time. None looks past its row's time."""
+        last = recipe.impute == "last"
+        lagged = [(name, lag) for name, lags in recipe.lags.items() for lag in lags]
+        for name, lag in [(name, 0) for name in recipe.numbers] + lagged:
+            values = self.numbers[key(name)]
+            if self.timeline and (lag or last):
+                values = self.timeline.at(values, -lag, or_before=last)
+            yield f"{name} {lag} steps before" if lag else name, values
+
+
+def _in_range(column: Column, recipe: Recipe, notes: list[str]) -> np.ndarray:
+    values = column.numbers()
+    low, high = next((r for name, r in recipe.ranges.items() if key(name) == key(column.name)), Range()).limits
+    if (outside := (values < max(low, -LARGEST)) | (values > min(high, LARGEST))).any():
+        notes.append(f"{column.name}: {outside.sum():,} values lie outside its range and count as missing")
+        return np.where(outside, np.nan, values)
+    return values
+
+
+def _places(column: Column, among: tuple[str, ...]) -> np.ndarray:
+    """NaN for a missing label, and -1 for an unknown one."""
+    labels, codes = column.labels()
+    return np.append(positions(labels, among), np.nan)[codes]
+
+
+def _time(table: Table, recipe: Recipe, selection: Selection) -> tuple[np.ndarray | None, Timeline | None]:
+    source, timeline = table.source, None
+    if not recipe.time:
+        if source.since or source.until:
+            raise InputError("since and until need a time column and the task has none; remove them")
+        return None, None
+    times = table.times(recipe.time)
+    selection.drop(np.isnat(times), "the time is missing")
+    if source.since:
+        selection.drop(times < np.datetime64(source.since), f"it lies before {_day(source.since)}")
+    if source.until:
+        due = shifted(times, recipe.step, recipe.horizon) if recipe.step else times
+        selection.drop(due >= np.datetime64(source.until), f"its target is not before {_day(source.until)}")
+    if recipe.step and (recipe.horizon or recipe.lags or recipe.impute == "last"):
+        timeline = Timeline(times, series_codes(table, recipe.series), recipe.step)
+        if timeline.repeated.sum() > max(1, MOST_REPEATED * len(times)):
+            first = timeline.repeated.argmax()
+            raise InputError(
+                f"{source.path}: {timeline.repeated.sum():,} rows repeat an earlier row's time at a step of "
+                f"{recipe.step}, the first in row {table.rows[first]}; keep one series with --where COLUMN=VALUE "
+                "(where in a file), or as the buyer name the column that tells them apart as series"
+            )
+        selection.drop(timeline.repeated, "an earlier row has its time")
+    return times, timeline
+
+
+def _day(moment: object) -> str:
+    return str(moment).removesuffix(" 00:00:00")
+
+
+def _tensors(frame: _Frame, recipe: Recipe, statistics: Statistics | None) -> Prepared:
+    selection = frame.selection
+    reference = frame.numbers[key(recipe.reference)] if recipe.reference else None
+    if reference is not None:
+        selection.drop(np.isnan(reference), f"the reference {recipe.reference} is missing")
+    if recipe.impute == "drop":
+        for name, values in frame.measured(recipe):
+            selection.drop(np.isnan(values), f"{name} is missing")
+    rows = np.flatnonzero(selection.kept)
+    x = np.zeros((len(rows), *recipe.input_shape), np.float32)
+    used = []
+    for place, (name, values) in enumerate(frame.measured(recipe)):
+        values = values[rows]
+        absent = np.isnan(values)
+        if len(rows) and absent.all():
+            frame.notes.append(f"{name} has no value in any row that is used")
+        if statistics:
+            mean, scale, fill = statistics.means[place], statistics.scales[place], statistics.fills[place]
+        else:
+            mean, scale, fill = _measure(values[~absent], recipe)
+        values[absent] = fill
+        x[:, place] = np.clip((values - mean) / scale, -LARGEST, LARGEST)
+        used.append((mean, scale, fill))
+    place = recipe.measured
+    for codes, listed in zip(frame.categories, recipe.categories.values(), strict=True):
+        known = np.flatnonzero(codes[rows] >= 0)
+        x[known, place + codes[rows][known].astype(np.int64)] = 1
+        place += len(listed)
+    times = None if frame.times is None else frame.times[rows]
+    for place, name in zip(range(place, x.shape[1], 2), recipe.calendar, strict=True):  # noqa: B020
+        assert times is not None
+        angle = cycle(times, name)
+        x[:, place], x[:, place + 1] = np.sin(angle), np.cos(angle)
+    truth, reference = frame.truth[rows], None if reference is None else reference[rows]
+    if statistics is None:
+        means, scales, fills = (tuple(part[index] for part in used) for index in range(3))
+        statistics = Statistics(means=means, scales=scales, fills=fills, **measure_target(recipe, truth, reference))
+    examples = assemble(recipe, statistics, x, truth, reference, dropped=selection.dropped(), times=times, rows=rows)
+    return Prepared(examples, statistics, selection, tuple(frame.notes))
+
+
+def _measure(known: np.ndarray, recipe: Recipe) -> tuple[float, float, float]:
+    if not len(known):
+        return 0.0, 1.0, 0.0
+    mean = float(known.mean())
+    fill = float(np.median(known)) if recipe.impute == "median" else mean
+    return (0.0, 1.0, fill) if recipe.scaling == "none" else (mean, spread(known), fill)

@@ -1,0 +1,158 @@
+"""A CSV, TSV, workbook or Parquet file as typed columns."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.data import dates
+from trainer.data.column import Column
+from trainer.data.examples import positions
+from trainer.data.formats import Cells, read_cells
+from trainer.data.recipe import key
+from trainer.data.source import Source
+from trainer.errors import InputError
+
+TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+MOST_FOOTNOTES = 20
+
+
+def read_table(source: Source | Path) -> "Table":
+    """For example `table = read_table(path)`, then `table["heat"].numbers()` and `table.times(["date", "hour"])`."""
+    source = source if isinstance(source, Source) else Source(path=source)
+    return Table(source, read_cells(source))
+
+
+class Table:
+    """Columns are found by name in any letter case, and are read when asked for: a fault in another is no obstacle.
+
+    `rows` numbers the rows as a spreadsheet would. `notes` says what was left out or assumed.
+    """
+
+    def __init__(self, source: Source, cells: Cells) -> None:
+        self.source, self.notes, self._separator = source, list(cells.notes), cells.separator
+        named = [
+            (" ".join(name.split()) or f"column {place}", column)
+            for place, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True), 1)
+            if name.strip() or not _blank(column).all()
+        ]
+        self.names, self._columns = [name for name, _ in named], [column for _, column in named]
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            self._places.setdefault(key(name), []).append(place)
+        self.rows = np.arange(len(cells.columns[0]) if cells.columns else 0) + cells.first_row
+        if named and len(self):
+            self._keep(self._body() if cells.first_row > 1 else np.ones(len(self), bool))
+        if not named or not len(self):
+            raise InputError(f"{source.path} has no rows; name a file with a header and rows below it")
+        for name, value in source.where.items():
+            labels, codes = self[name].labels()
+            self._keep(np.append(positions(labels, [value]), -1)[codes] == 0)
+            if not len(self):
+                raise InputError(f"no row of {source.path} has {value!r} in the column {name!r}; correct where")
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return key(name) in self._places
+
+    def __iter__(self) -> Iterator[Column]:
+        return map(self._column, range(len(self.names)))
+
+    def __getitem__(self, name: str) -> Column:
+        self.require([name])
+        first, *others = self._places[key(name)]
+        if others:
+            raise InputError(f"{self.source.path} has {len(others) + 1} columns named {name!r}; rename all but one")
+        return self._column(first)
+
+    def require(self, names: Sequence[str]) -> None:
+        if absent := [name for name in dict.fromkeys(names) if name not in self]:
+            close = difflib.get_close_matches(key(absent[0]), self._places, n=1)
+            listed = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12)
+            hint = f"is it {self.names[self._places[close[0]][0]]!r}?" if close else f"it has {listed}"
+            lacking = ", ".join(map(repr, absent[:8])) + ", ..." * (len(absent) > 8)
+            raise InputError(f"{self.source.path} has no column {lacking} ({hint}); add or rename it")
+
+    def times(self, names: Sequence[str]) -> np.ndarray:
+        """datetime64[s] from one column; a date and a time of day or hour; or year, month, day, ... as far as given."""
+        first, *rest = (self[name] for name in names)
+        if not rest:
+            return first.times()
+        if first.kind == "time" or rest[0].kind == "clock" or np.nanmax(first.numbers(), initial=0) > 9999:
+            parts, start = [], first.times().astype("M8[D]").astype("M8[s]")
+        else:
+            parts, rest = [first.numbers(), _months(rest[0]), *(day.numbers() for day in rest[1:2])], rest[2:]
+            start = dates.compose(parts[0], parts[1], parts[2] if parts[2:] else np.ones(1), np.zeros(1))
+        seconds = np.zeros(len(self))
+        for column, unit in zip(rest, (3600, 60, 1, 0, 0), strict=False):
+            seconds += column.clock() if column.kind == "clock" else column.numbers() * unit
+        known = ~np.isnan(sum(parts, seconds)) & (bool(parts) | ~np.isnat(start))
+        if (bad := known & (np.isnat(start) | (seconds < 0) | (seconds > 86400))).any():
+            where = f"{self.source.path}, row {self.rows[bad.argmax()]}"
+            raise InputError(f"{where}: {', '.join(names)} do not make a time; correct the row, or the order of time")
+        return np.where(known, start + np.where(known, seconds, 0).astype(np.int64), dates.NAT)
+
+    def _column(self, place: int) -> Column:
+        return Column(self.names[place], self._columns[place], self.rows, self.source, self._usual_decimal)
+
+    @cached_property
+    def _decimal_proofs(self) -> set[str]:
+        return set().union(*(column.decimal_proofs() for column in self))
+
+    def _usual_decimal(self, mark: str) -> str:
+        """For a column like 1.234 or 1,234 throughout. Semicolons hint at decimal commas, and prove nothing."""
+        if len(self._decimal_proofs) == 1:
+            return min(self._decimal_proofs)
+        return "." if mark == "." and self._separator != ";" and not self._decimal_proofs else ""
+
+    def _keep(self, mask: np.ndarray) -> None:
+        if not mask.all():
+            self.rows, self._columns = self.rows[mask], [column.filter(mask) for column in self._columns]
+
+    def _body(self) -> np.ndarray:
+        """Which rows hold data: not the empty ones, a repeated header, or totals and remarks at the foot."""
+        empty, header = np.arange(len(self)), np.arange(len(self))
+        for name, column in zip(self.names, self._columns, strict=True):
+            if len(empty):
+                empty = empty[_blank(column.take(empty))]
+            if len(header) and not name.startswith("column "):
+                cells = pc.utf8_trim(column.take(header).cast(pa.string()), " \ufeff")
+                header = header[pc.equal(cells, name).fill_null(False).to_numpy()]
+        body = np.ones(len(self), bool)
+        body[empty] = body[header] = False
+        if len(header):
+            self.notes.append(f"left out {len(header):,} rows that repeat the header")
+        filled = np.flatnonzero(body)
+        for place in filled[:0:-1][:MOST_FOOTNOTES].tolist():
+            cells = [str(column[place].as_py() or "").strip() for column in self._columns]
+            remark = len(cells) > 1 and not any(cells[1:]) and " " in cells[0] and not cells[0][0].isdigit()
+            first = next(filter(None, cells), "")
+            if not (remark or (key(first).rstrip(":") in TOTALS and self._once(cells.index(first), first))):
+                break
+            body[place] = False
+            self.notes.append(f"left out row {self.rows[place]} ({first[:40]!r}) as a footer")
+        return body
+
+    def _once(self, place: int, cell: str) -> bool:
+        return pc.sum(pc.match_substring(self._columns[place], cell)).as_py() == 1
+
+
+def _blank(cells: pa.ChunkedArray) -> np.ndarray:
+    return (
+        (pc.equal(pc.utf8_trim_whitespace(cells), "") if cells.type == pa.string() else cells.is_null())
+        .fill_null(True)
+        .to_numpy()
+    )
+
+
+def _months(column: Column) -> np.ndarray:
+    if column.kind != "text":
+        return column.numbers()
+    labels, codes = column.labels()
+    return np.array([*(dates.MONTH_NAMES.get(key(label), 0) for label in labels), np.nan])[codes]

@@ -1,0 +1,84 @@
+"""Finding a row's past and future by its time, so that gaps and the order of rows change nothing."""
+
+import re
+
+import numpy as np
+
+SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+MONTHS = {"mo": 1, "y": 12}
+SPAN = 2**40  # wider than any two times lie apart, in seconds, so series and time share one sortable number
+
+
+def shifted(times: np.ndarray, step: str, steps: int) -> np.ndarray:
+    count, unit = _split(step)
+    if unit in SECONDS:
+        return times + np.timedelta64(steps * count * SECONDS[unit], "s")
+    month = times.astype("M8[M]")
+    later = month + steps * count * MONTHS[unit]
+    last_day = (later + 1).astype("M8[s]") - np.timedelta64(1, "D")
+    at_end = times >= (month + 1).astype("M8[s]") - np.timedelta64(1, "D")
+    return np.where(at_end, last_day, np.minimum(later + (times - month), last_day))
+
+
+def usual_step(times: np.ndarray, series: np.ndarray) -> str | None:
+    """The most common gap between a series' rows, if at least half of the gaps are that one."""
+    known = ~np.isnat(times)
+    order = np.lexsort((times[known], series[known]))
+    times, same = times[known][order], np.diff(series[known][order]) == 0
+    gaps = np.diff(times).astype(np.int64)[same]
+    if not (gaps > 0).any():
+        return None
+    units = SECONDS
+    if np.median(gaps[gaps > 0]) >= 28 * SECONDS["d"] and len(np.unique(gaps)) > 1:
+        units, gaps = MONTHS, np.diff(times.astype("M8[M]")).astype(np.int64)[same]
+    sizes, counts = np.unique(gaps, return_counts=True)
+    gap = int(sizes[counts.argmax()])
+    unit = max((unit for unit in units if gap % units[unit] == 0), key=units.__getitem__)
+    return f"{gap // units[unit]}{unit}" if 2 * counts.max() >= len(gaps) and 0 < gap // units[unit] < 10**4 else None
+
+
+def cycle(times: np.ndarray, name: str) -> np.ndarray:
+    """The angle, in radians, of each time within its day, week or year."""
+    days = times.astype("M8[D]")
+    if name == "hour":
+        turn = (times - days).astype(np.int64) / SECONDS["d"]
+    elif name == "weekday":
+        turn = (days.astype(np.int64) + 3) % 7 / 7
+    elif name == "month":
+        turn = times.astype("M8[M]").astype(np.int64) % 12 / 12
+    else:
+        turn = (days - times.astype("M8[Y]")).astype(np.int64) / 365.25
+    return 2 * np.pi * turn
+
+
+class Timeline:
+    """Of rows that share a series and a time, the first stands and the others are `repeated`."""
+
+    def __init__(self, times: np.ndarray, series: np.ndarray, step: str) -> None:
+        count, unit = _split(step)
+        self._step = count * (SECONDS | MONTHS)[unit]
+        known = ~np.isnat(times)
+        ticks = np.where(known, times.astype("M8[s]" if unit in SECONDS else "M8[M]").astype(np.int64), 0)
+        self._keys = series.astype(np.int64) * SPAN + SPAN // 2 + ticks
+        self._sorted, first = np.unique(self._keys[known], return_index=True)
+        self._rows = np.flatnonzero(known)[first]
+        self.repeated = known.copy()
+        self.repeated[self._rows] = False
+
+    def at(self, values: np.ndarray, steps: int, *, or_before: bool = False) -> np.ndarray:
+        """Each row's value `steps` later, or NaN. With `or_before`, the last known value up to that time."""
+        keys, values = self._sorted, values[self._rows]
+        if or_before:
+            keys, values = keys[~np.isnan(values)], values[~np.isnan(values)]
+        result = np.full(len(self._keys), np.nan)
+        if len(keys) and abs(steps * self._step) < SPAN // 4:
+            wanted = self._sorted + steps * self._step
+            place = np.searchsorted(keys, wanted, "right") - 1
+            found = (keys[place] // SPAN == wanted // SPAN) & (place >= 0) if or_before else keys[place] == wanted
+            result[self._rows] = np.where(found, values[place], np.nan)
+        return result
+
+
+def _split(step: str) -> tuple[int, str]:
+    _, count, unit = re.split(r"(\d+)", step)
+    return int(count), unit

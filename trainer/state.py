@@ -1,0 +1,95 @@
+"""What a committee member remembers between rounds. All of it follows from the job, the updates and the verdicts."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from trainer.checkpoint import Checkpoint
+from trainer.judge import Judge
+from trainer.spec import Spec
+from trainer.tensors import Weights
+from trainer.verdict import Finding, Statement, Verdict
+
+ACCUSATIONS = (Finding.STALE, Finding.USELESS, Finding.HARMFUL, Finding.COPY)
+DROPS = (Finding.REFUSED, Finding.EMPTY, Finding.SUSPECT, *ACCUSATIONS)
+WORDING = {
+    Finding.REFUSED: "not used in {rounds}: {refusal}",
+    Finding.EMPTY: "dropped in {rounds}: the update changes nothing",
+    Finding.COPY: "dropped in {rounds}: the update is a near-copy of an earlier seat's, which is paid for both",
+    Finding.STALE: "dropped in {rounds}: the update holds only earlier global steps or noise",
+    Finding.USELESS: "dropped in {rounds}: the seller's own model has learnt nothing, and does not help the average",
+    Finding.HARMFUL: "dropped in {rounds}: the average is clearly better without the update",
+    Finding.SUSPECT: "dropped in {rounds}: most earlier updates were dropped, and this one does not clearly help",
+    Finding.CLIPPED: "clipped in {rounds}: the update is over twice as long as the median",
+    Finding.CAPPED: "capped in {rounds}: the claimed samples are over twice the median",
+    Finding.HELD: "not used in {rounds}: the model stayed as it was, as the usable updates made no safe average",
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """What has become of one seller's updates."""
+
+    used: int = 0
+    findings: Counter[Finding] = field(default_factory=Counter)
+    refusal: str = ""  # the latest
+
+    def after(self, used: bool, findings: tuple[Finding, ...], refusal: str | None) -> Self:
+        tally = self.findings + Counter(findings)
+        return replace(self, used=self.used + used, findings=tally, refusal=refusal or self.refusal)
+
+    @property
+    def service(self) -> float:
+        """The part of its turns in which the seller gave an update that was used."""
+        return self.used / (self.used + sum(self.findings[finding] for finding in DROPS) or 1)
+
+    @property
+    def suspect(self) -> bool:
+        return sum(self.findings[finding] for finding in ACCUSATIONS) > self.used
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return tuple(
+            wording.format(rounds=f"{count} round" + "s" * (count > 1), refusal=self.refusal)
+            for finding, wording in WORDING.items()
+            if (count := self.findings[finding])
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Contribution:
+    """A seller's part of the current model: the sum of its updates times their coefficients, and of its weights."""
+
+    total: Weights
+    weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    judge: Judge
+    initial: Checkpoint
+    current: Checkpoint
+    best: Checkpoint
+    baseline: float
+    best_score: float
+    round: int = 0  # the next to be decided; 0 is the opening
+    steps: tuple[np.ndarray, ...] = ()  # sketches of the global steps
+    contributions: Mapping[int, Contribution] = field(default_factory=dict)
+    records: Mapping[int, Record] = field(default_factory=dict)
+    points: Mapping[int, int] = field(default_factory=dict)
+    statements: Mapping[int, Statement] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> Spec:
+        return self.current.spec
+
+    def records_after(self, verdict: Verdict) -> dict[int, Record]:
+        return dict(self.records) | {
+            seat: self.records.get(seat, Record()).after(
+                bool(verdict.coefficients.get(seat)), verdict.findings.get(seat, ()), verdict.refusals.get(seat)
+            )
+            for seat in sorted({*verdict.coefficients, *verdict.findings})
+        }

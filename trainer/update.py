@@ -1,0 +1,66 @@
+"""What a seller sends in a round: how its training changed the model."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import Field
+
+from trainer import tensors, training
+from trainer.checkpoint import Checkpoint, load_trained
+from trainer.data.examples import Examples
+from trainer.errors import InputError
+from trainer.schema import Schema
+from trainer.spec import MAX_SAMPLES, Spec
+from trainer.tensors import Weights
+from trainer.training.privacy import Privacy
+
+MAX_COUNT_CHANGE = 2**24  # keeps the average of an integer buffer exact
+
+
+class _Header(Schema):
+    version: Literal[1] = 1
+    samples: int = Field(ge=0, le=MAX_SAMPLES, strict=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    samples: int
+    delta: Weights
+
+    def dumps(self) -> bytes:
+        return tensors.dumps(self.delta, _Header(samples=self.samples).encode().decode())
+
+    @classmethod
+    def loads(cls, spec: Spec, raw: bytes) -> Self:
+        if len(raw) > spec.max_update_bytes:
+            raise InputError("the update is larger than the model; send one change for each trained tensor")
+        header = _Header.parse(tensors.metadata(raw).encode(), "the update's header")
+        update = cls(header.samples, load_trained(spec, raw))
+        update.check(spec)
+        return update
+
+    def check(self, spec: Spec) -> None:
+        if self.samples < spec.min_samples:
+            raise InputError(f"the task needs {spec.min_samples:,} samples and the update has fewer; use more rows")
+        for change in self.delta.values():
+            if not change.isfinite().all():
+                raise InputError("the update holds NaN or infinity; check the rows for extreme values")
+            if not change.is_floating_point() and (change.double().abs() > MAX_COUNT_CHANGE).any():
+                raise InputError("the update changes a counter by more than 2^24; train with fewer steps")
+
+
+def train(
+    checkpoint: Checkpoint, examples: Examples, *, seed: int, device: str = "cpu", privacy: Privacy | None = None
+) -> Update:
+    spec = checkpoint.spec
+    trained = training.train(
+        spec.graph,
+        checkpoint.weights,
+        examples,
+        spec.training,
+        metric=spec.metric,
+        seed=seed,
+        device=device,
+        privacy=privacy,
+    )
+    return Update(len(examples), {name: trained[name].cpu() - old for name, old in checkpoint.trained.items()})

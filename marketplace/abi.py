@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -10,6 +11,8 @@ from typing import Any
 import eth_abi
 from eth_abi.exceptions import DecodingError
 from eth_utils import collapse_if_tuple, keccak, to_checksum_address
+
+MALFORMED = (DecodingError, UnicodeDecodeError, OverflowError)  # what decoding a stranger's bytes can raise
 
 checksummed = lru_cache(maxsize=8192)(to_checksum_address)
 
@@ -67,7 +70,7 @@ class Interface:
         entry = self._by_selector.get(("error", data[:4]))
         try:
             return (entry["name"], _decode(entry["inputs"], data[4:])) if entry else None
-        except DecodingError:  # a token's own error that happens to share the selector
+        except MALFORMED:  # a token's own error that happens to share the selector
             return None
 
 
@@ -91,7 +94,10 @@ def erc20(address: str) -> Contract:
 
 
 def decode_error(data: bytes) -> tuple[str, tuple[Any, ...]]:
-    """The name and arguments of a revert, whichever shipped contract raised it."""
+    """The name and arguments of a revert, whichever shipped contract raised it. `require` raises "Error"."""
+    if data[:4] == keccak(text="Error(string)")[:4]:
+        with suppress(*MALFORMED):
+            return "Error", eth_abi.decode(["string"], data[4:])
     for artifact in (files("marketplace") / "artifacts").iterdir():
         if artifact.name.endswith(".json") and (found := interface(artifact.name.removesuffix(".json")).error(data)):
             return found
@@ -113,6 +119,7 @@ def _decode(fields: Sequence[Any], data: bytes) -> tuple[Any, ...]:
 def _with_checksums(value: Any, field: Mapping[str, Any]) -> Any:
     if field["type"] == "tuple":
         return tuple(map(_with_checksums, value, field["components"]))
-    if field["type"] == "address[]":
-        return tuple(map(checksummed, value))
+    if field["type"].endswith("]"):
+        element = {**field, "type": field["type"].rpartition("[")[0]}
+        return tuple(_with_checksums(item, element) for item in value)
     return checksummed(value) if field["type"] == "address" else value

@@ -4,6 +4,7 @@ It speaks through web3's provider without the middleware, so no contract can mak
 nothing is sent again unless this module says so.
 """
 
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,11 +13,11 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
-from eth_abi.exceptions import DecodingError
 from web3 import HTTPProvider
 
 from marketplace import refusals
-from marketplace.abi import Call
+from marketplace.abi import MALFORMED, Call
+from marketplace.addresses import proxies
 from marketplace.errors import Refused, Unavailable
 from marketplace.profile import Profile, home
 from trainer.errors import InputError
@@ -50,9 +51,10 @@ class Chain:
             parts = urlsplit("")
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise InputError("the RPC URL is not an http:// or https:// URL; correct --rpc or FEDMARKET_RPC")
-        self._secrets = [s for s in (parts.password, parts.query, *parts.path.split("/")) if s and len(s) > 7]
-        self._provider = HTTPProvider(url, {"timeout": TIMEOUT}, exception_retry_configuration=None)
-        self._log_range = WIDEST_LOG_RANGE
+        pieces = (parts.username, parts.password, *re.split("[/&=]", f"{parts.path}/{parts.query}"))
+        self._secrets = [piece for piece in pieces if piece and len(piece) > 7]
+        options = {"timeout": TIMEOUT, "proxies": proxies(parts.hostname)}
+        self._provider = HTTPProvider(url, options, exception_retry_configuration=None)
 
     @cached_property
     def id(self) -> int:
@@ -76,7 +78,7 @@ class Chain:
         reply = self.rpc("eth_call", {"to": call.to, "data": "0x" + call.data.hex()}, _tag(block))
         try:
             return call.decode(bytes.fromhex(reply[2:]))
-        except DecodingError:
+        except MALFORMED:
             raise Refused(f"{call.to} does not answer {call.name} on chain {self.id}; check the address") from None
 
     def estimate(self, sender: str, call: Call, block: int | str = "latest") -> int:
@@ -95,8 +97,9 @@ class Chain:
         A node that lags behind its own load balancer leaves out logs without a word, so each page travels in one batch
         with its last block, which such a node lacks.
         """
+        width = WIDEST_LOG_RANGE
         while first <= last:
-            end = min(first + self._log_range - 1, last)
+            end = min(first + width - 1, last)
             query = {**match, "fromBlock": hex(first), "toBlock": hex(end)}
             try:
                 header, found = self._ask([("eth_getBlockByNumber", (hex(end), False)), ("eth_getLogs", (query,))])
@@ -104,7 +107,7 @@ class Chain:
                 self.block(end)  # a lagging node is no reason to ask for less
                 if end == first:
                     raise
-                self._log_range = (end - first + 1) // 2
+                width = (end - first + 1) // 2
                 continue
             yield _block(header, self.name), [log for log in found if not log.get("removed")]
             first = end + 1

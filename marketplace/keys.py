@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from eth_utils import is_checksum_address, is_checksum_formatted_address, to_checksum_address
+from eth_utils import to_checksum_address
 from filelock import FileLock
 from nacl.encoding import RawEncoder
 from nacl.hash import blake2b
 from nacl.public import PrivateKey
 
+from marketplace import addresses
 from marketplace.files import write_private
 from marketplace.profile import home
 from trainer.errors import InputError
@@ -29,7 +30,6 @@ SCRYPT_COST = 2**18  # geth's standard setting: 256 MiB for each guess
 _MAX_KDF_WORK = 2**24  # scrypt's n * r * p, or PBKDF2's iterations
 _DEVNET_MARK = "x-fedmarket-devnet"
 _NAME = re.compile(r"(?!0[xX])[A-Za-z0-9][A-Za-z0-9._-]{0,31}")  # too short to be a key pasted by mistake
-_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
 _HEX_KEY = re.compile(rb"(?:0x)?([0-9a-fA-F]{64})")
 
 
@@ -70,11 +70,12 @@ def names(folder: Path | None = None) -> dict[str, str]:
 
 def address_of(name_or_address: str, folder: Path | None = None) -> str:
     """The checksummed address of a stored account, or of an address as it was typed."""
-    if not _ADDRESS.fullmatch(name_or_address):
+    if not addresses.PATTERN.fullmatch(name_or_address):
         return _find(name_or_address, folder).address
-    if is_checksum_formatted_address(name_or_address) and not is_checksum_address(name_or_address):
-        raise InputError(f"{name_or_address} fails its checksum, so it holds a typing error; copy the address again")
-    return to_checksum_address(name_or_address)
+    try:
+        return addresses.checked(name_or_address)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def load(name_or_address: str, folder: Path | None = None) -> Account:
@@ -115,7 +116,7 @@ def _refuse_taken(path: Path) -> None:
 
 
 def _find(name_or_address: str, folder: Path | None) -> Entry:
-    if _ADDRESS.fullmatch(name_or_address):
+    if addresses.PATTERN.fullmatch(name_or_address):
         address = address_of(name_or_address)
         for entry in entries(folder):
             if entry.address == address:

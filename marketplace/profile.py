@@ -8,6 +8,7 @@ import platformdirs
 import tomlkit
 from pydantic import Field
 
+from marketplace.addresses import Address
 from marketplace.files import write_private
 from trainer.errors import InputError
 from trainer.schema import Schema, read_toml
@@ -22,9 +23,9 @@ class Profile(Schema):
     version: Literal[1] = 1
     rpc: str | None = Field(None, repr=False)  # a hosted node's URL holds its secret
     ipfs: str | None = Field(None, repr=False)
-    chain_id: int | None = None
-    market: str | None = None
-    token: str | None = None  # the token of a task file that names none
+    chain_id: int | None = Field(None, gt=0)
+    market: Address | None = None
+    token: Address | None = None  # the token of a task file that names none
     account: str | None = None
     confirmations: int | None = Field(None, ge=0)  # blocks to wait before acting on what the chain says
     max_fee_gwei: float = Field(100, gt=0)
@@ -40,10 +41,11 @@ class Profile(Schema):
 def load(folder: Path | None = None, **flags: object) -> Profile:
     path = (folder or home()) / "profile.toml"
     stored = read_toml(path) if path.exists() else {}
-    variables = {name: os.environ.get(f"FEDMARKET_{name.upper()}") for name in Profile.model_fields}
+    settings = Profile.model_fields.keys() - {"version", "devnet"}  # these two describe the file
+    variables = {name: os.environ.get(f"FEDMARKET_{name.upper()}") for name in settings}
     given = {name: value for layer in (variables, flags) for name, value in layer.items() if value not in (None, "")}
-    if given.get("rpc", stored.get("rpc")) != stored.get("rpc"):
-        stored.pop("devnet", None)  # what is safe on a devnet must not follow the user to another chain
+    if stored.get("devnet") and given.get("rpc", stored.get("rpc")) != stored.get("rpc"):
+        stored |= {"devnet": False, "confirmations": None}  # what is safe on a devnet must not follow to another chain
     return Profile.parse(stored | given, f"settings ({path} and FEDMARKET_*)")
 
 

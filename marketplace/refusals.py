@@ -5,6 +5,7 @@ from marketplace.errors import Refused
 from marketplace.terms import Phase
 
 WORDS = {
+    "Error": "the token refused, saying {0!r:.200}; check the account's balance and the token's rules",
     "WrongPhase": "that cannot be done while the task is {0}; see `fedmarket task show`",
     "NotBuyer": "only the buyer, {0}, may do that now; pass its --account",
     "AlreadyPublished": "this is already task {0}; pass --again to publish it once more",
@@ -22,8 +23,8 @@ WORDS = {
 
 def explain(revert: bytes) -> Refused:
     name, arguments = decode_error(revert)
-    if name == "WrongPhase":
-        arguments = (Phase(arguments[0]).name.lower(),)
+    if name == "WrongPhase":  # a token can raise it too, with any number
+        arguments = (next((phase.name.lower() for phase in Phase if phase == arguments[0]), "unknown"),)
     if name in WORDS:
         return Refused(WORDS[name].format(*arguments), name)
     if name:

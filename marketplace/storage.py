@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 import ipfshttpclient
 from ipfshttpclient import exceptions
 
+from marketplace.addresses import proxies
 from marketplace.errors import Unavailable
 from trainer.errors import InputError
 
@@ -39,13 +40,16 @@ class Storage:
         """`api` is a multiaddr, or an http(s) URL that may hold a user and a password."""
         self._threads = threading.local()
         self._address, self._login, self.name = api, None, api
+        self._base = "api/v0"
         try:
             if not api.startswith("/"):
                 url = urlsplit(api)
                 port = url.port or {"http": 80, "https": 443}[url.scheme]
-                self._address = f"/{'ip6' if ':' in (url.hostname or '') else 'dns'}/{url.hostname}/tcp/{port}/{url.scheme}"
+                host = url.hostname or ""
+                self._address = f"/{'ip6' if ':' in host else 'dns'}/{host}/tcp/{port}/{url.scheme}"
+                self._base = f"{url.path.rstrip('/').removesuffix('/api/v0')}/api/v0".lstrip("/")
                 self._login = (unquote(url.username), unquote(url.password or "")) if url.username else None
-                self.name = f"{url.scheme}://{url.hostname}:{port}"
+                self.name = f"{url.scheme}://{host}:{port}"
             self._threads.client = self._connect()
         except (ValueError, KeyError, exceptions.AddressError):
             raise InputError(
@@ -56,7 +60,7 @@ class Storage:
         return str(self._request("/version")["Version"])
 
     def put(self, content: bytes, pin: str) -> bytes:
-        """Store and pin a file, under a name by which it is later released."""
+        """Store and pin a file, under a name by which it is later released. Equal bytes keep only their last name."""
         with self._client() as client:
             added = client.add(io.BytesIO(content), opts={**LAYOUT, "pin-name": pin}, raw_leaves=False, cid_version=1)
         return bytes.fromhex(added["Hash"].removeprefix(CID_PREFIX))
@@ -68,7 +72,7 @@ class Storage:
             if stat["Type"] != "file" or stat["Size"] > limit:
                 raise InputError(f"it is not a file of at most {limit:,} bytes")
             patience = f"{FIND_TIME + stat['Size'] // LEAST_SPEED}s"
-            content = self._request("/cat", cid(file), decoder="none", length=limit, timeout=patience)
+            content = self._request("/cat", cid(file), decoder="none", length=stat["Size"], timeout=patience)
         except Missing:
             content = None
         if content is None or len(content) != stat["Size"]:  # a lost block cuts the reply short with no error
@@ -88,8 +92,10 @@ class Storage:
             raise Unavailable(f"the pinning service {service} has not stored the file; check its account")
 
     def release(self, pin: str) -> None:
-        for pinned in self._request("/pin/ls", type="recursive", name=pin).get("Keys") or ():
-            self._request("/pin/rm", pinned)
+        """Unpin the files of exactly this name."""
+        for pinned, found in (self._request("/pin/ls", type="recursive", name=pin).get("Keys") or {}).items():
+            if found["Name"] == pin:  # Kubo also lists each name that merely contains it
+                self._request("/pin/rm", pinned)
 
     def _request(self, path: str, *arguments: str, decoder: str = "json", **options: Any) -> Any:
         with self._client() as client:
@@ -98,7 +104,11 @@ class Storage:
 
     def _connect(self) -> Any:
         # `ipfshttpclient.connect` would refuse every current Kubo for its version number.
-        return ipfshttpclient.Client(self._address, session=True, timeout=TIMEOUT, auth=self._login, chunk_size=2**20)
+        client = ipfshttpclient.Client(
+            self._address, self._base, session=True, timeout=TIMEOUT, auth=self._login, chunk_size=2**20
+        )
+        client._client._request_proxies = proxies(urlsplit(client._client._base_url).hostname or "")
+        return client
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
@@ -108,6 +118,11 @@ class Storage:
             yield self._threads.client
         except exceptions.ErrorResponse as error:
             raise Missing(f"IPFS at {self.name} said: {str(error)[:200]}") from None
+        except exceptions.StatusError as error:
+            status = error.original.response.status_code
+            raise Unavailable(
+                f"{self.name} answered HTTP {status}; give --ipfs as a node's API, with its user and password if any"
+            ) from None
         except (exceptions.Error, OSError):
             raise Unavailable(
                 f"IPFS does not answer at {self.name}; start it (`fedmarket devnet up` does) or check --ipfs"

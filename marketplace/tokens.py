@@ -26,7 +26,7 @@ class Token(NamedTuple):
         def optional(function: str) -> str | int | None:
             try:
                 return chain.call(erc20(address)(function))
-            except (Refused, UnicodeDecodeError, OverflowError):
+            except Refused:
                 return None
 
         return Token(address, str(optional("symbol") or "tokens")[:16], int(optional("decimals") or 0))
@@ -34,13 +34,13 @@ class Token(NamedTuple):
     def units(self, amount: Decimal, what: str) -> int:
         if not amount.is_finite() or not 0 <= amount <= self.whole(MAX_AMOUNT):
             raise InputError(f"{what} cannot be {amount}; give an amount from 0 to {self.whole(MAX_AMOUNT):.3g}")
-        scaled = amount.scaleb(self.decimals, EXACT)
-        if scaled != scaled.to_integral_value():
+        units = int(amount.scaleb(self.decimals, EXACT))
+        if self.whole(units) != amount:
             raise InputError(f"{what} is {amount}, but {self.symbol} has {self.decimals} decimals; round it")
-        return int(scaled)
+        return units
 
     def whole(self, units: int) -> Decimal:
-        return Decimal(units).scaleb(-self.decimals, EXACT).normalize(EXACT)
+        return Decimal(f"{Decimal(units).scaleb(-self.decimals, EXACT).normalize(EXACT):f}")  # 1000, not 1E+3
 
     def text(self, units: int) -> str:
         return f"{self.whole(units):,f} {self.symbol}"

@@ -28,6 +28,7 @@ SPARE_GAS = 45_000  # an endorsement that turns out to be the deciding one does 
 REMEMBERED = 8  # landed transactions kept, to send again should a reorganisation drop them
 RAISE_AFTER_BLOCKS = 3
 PATIENCE = 300
+DEVELOPMENT_CHAINS = (1337, 31337)  # Ganache, Anvil
 
 
 class Entry(Schema):
@@ -56,6 +57,11 @@ class Wallet:
 
     def send(self, call: Call) -> dict[str, Any]:
         """Approve the call's deposit if it has one, send the call, and return its receipt."""
+        if self.account.devnet and not (self.chain.profile.devnet or self.chain.id in DEVELOPMENT_CHAINS):
+            raise InputError(
+                f"{self.account.name} is a devnet's account, which no password guards, and chain {self.chain.id} is "
+                "no devnet; use one from `fedmarket account new`"
+            )
         with self._lock():
             if call.deposit and call.deposit[1]:
                 self._approve(call, *call.deposit)
@@ -89,6 +95,8 @@ class Wallet:
         entries, nonce = self._catch_up()
         head = self.chain.block()
         gas = self._estimate(call, max(head.number, _last_block(entries)))
+        if gas > MAX_GAS:
+            raise InputError(f"{call.name} needs {gas:,} gas and a transaction may use {MAX_GAS:,}; ask for less")
         fields = {
             "chainId": self.chain.id,
             "nonce": nonce,
@@ -145,7 +153,7 @@ class Wallet:
         entry, started = entries[place], time.monotonic()
         receipt = None if fresh else self._receipt(entry)
         sent_in = priced_in = used_since = None
-        problem = self._broadcast(entry) if receipt is None else ""
+        problem = self._broadcast(entry, again=not fresh) if receipt is None else ""
         while receipt is None and (receipt := self._receipt(entry)) is None:
             waited = time.monotonic() - started
             if waited > PATIENCE:
@@ -165,7 +173,7 @@ class Wallet:
                 priced_in = head.number
                 self._save(entries)
             if problem or head.number != sent_in:
-                sent_in, problem = head.number, self._broadcast(entry)
+                sent_in, problem = head.number, self._broadcast(entry, again=True)
         entries[place] = entry.model_copy(update={"block": int(receipt["blockNumber"], 16) if receipt else 0})
         self._save(entries)
         return receipt
@@ -178,16 +186,18 @@ class Wallet:
         fields = entry.fields | {name: max(fee, least[name]) for name, fee in self._fees(base_fee).items()}
         return Entry(name=entry.name, fields=fields, signed=[*entry.signed, self._sign(fields)])
 
-    def _broadcast(self, entry: Entry) -> str:
+    def _broadcast(self, entry: Entry, *, again: bool) -> str:
         """An error proves nothing, since the node may have taken the transaction before: only a receipt does."""
         try:
-            self.chain.rpc("eth_sendRawTransaction", entry.signed[-1], retry=False)
+            # Ganache runs a transaction with nonce 0 as often as it is sent.
+            if not (again and self.chain.rpc("eth_getTransactionByHash", _hash(entry.signed[-1]))):
+                self.chain.rpc("eth_sendRawTransaction", entry.signed[-1], retry=False)
         except (Unavailable, Refused) as error:
             return f" ({error})"
         return ""
 
     def _receipt(self, entry: Entry) -> dict[str, Any] | None:
-        receipts = (self.chain.receipt("0x" + keccak(hexstr=signed).hex()) for signed in reversed(entry.signed))
+        receipts = (self.chain.receipt(_hash(signed)) for signed in reversed(entry.signed))
         return next(filter(None, receipts), None)
 
     def _mined(self) -> int:
@@ -198,6 +208,10 @@ class Wallet:
 
     def _save(self, entries: list[Entry]) -> None:
         write_private(self._path, Journal(entries=entries).encode())
+
+
+def _hash(signed: str) -> str:
+    return "0x" + keccak(hexstr=signed).hex()
 
 
 def _last_block(entries: list[Entry]) -> int:

@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,14 @@ def kubo(tmp_path_factory):
     node.start()
     yield node
     node.stop()
+
+
+@pytest.fixture
+def dead_port():
+    """A loopback port that the test holds, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.fixture(scope="session")

@@ -169,7 +169,7 @@ def _unlock(text: bytes, what: str) -> "LocalAccount":
         # The keystore's MAC leaves out the IV, so damage there shows only as another key.
         if to_checksum_address(keystore.get("address", signer.address)) != signer.address:
             raise InputError(f"{what} holds a key that is not its address's; restore it from a backup")
-    except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RuntimeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RuntimeError, OverflowError) as error:
         if "MAC mismatch" in str(error):
             raise InputError(f"wrong password for {what}; try again, or correct FEDMARKET_PASSWORD(_FILE)") from None
         raise InputError(f"{what} is neither 64 hex digits nor a version 3 keystore; check its source") from None

@@ -1,0 +1,205 @@
+"""RPC calls, and the encodings around them: ABI, refusals, token amounts and Merkle trees."""
+
+import json
+import threading
+from decimal import Decimal
+from functools import reduce
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.resources import files
+
+import eth_abi
+import pytest
+import requests
+from eth_utils import keccak
+
+from marketplace import chain as chain_module
+from marketplace import keys, merkle, refusals
+from marketplace.abi import Contract, erc20, interface
+from marketplace.chain import Chain, NodeError
+from marketplace.errors import Refused, Unavailable
+from marketplace.profile import Profile
+from marketplace.tokens import MAX_AMOUNT, Token
+from trainer.errors import InputError
+
+SECRET = "0123456789abcdef"
+
+
+@pytest.fixture(params=["anvil", "ganache"])
+def devnet(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def hosted(anvil, monkeypatch):
+    """A Chain whose requests pass `answer(request)` first, which gives a status and a body, or None to go on."""
+    monkeypatch.setattr(chain_module, "PAUSES", (0.01,) * 3)
+    answers = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            status, body = answers[-1](request) or (200, requests.post(anvil.profile.rpc, json=request).json())
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    def connect(answer):
+        answers.append(answer)
+        return Chain(Profile(rpc=f"http://127.0.0.1:{server.server_port}/v3/{SECRET}?key={SECRET[::-1]}"))
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield connect
+        server.shutdown()
+
+
+def failure(code, message):
+    return 200, {"jsonrpc": "2.0", "id": 0, "error": {"code": code, "message": message}}
+
+
+def revert(signature, types, *values):
+    return keccak(text=signature)[:4] + eth_abi.encode(types, values)
+
+
+def test_calls_logs_and_refusals_read_alike_on_both_chains(devnet):
+    chain, token = Chain(devnet.profile), devnet.profile.token
+    buyer = keys.address_of("buyer", devnet.folder)
+    assert Token.at(chain, token) == (token, "FMT", 18)
+
+    pages = chain.logs({"address": token}, 0, chain.block().number)
+    logs = [([bytes.fromhex(t[2:]) for t in log["topics"]], bytes.fromhex(log["data"][2:])) for log in next(pages)[1]]
+    minted = {"from": "0x" + "00" * 20, "to": buyer, "value": 10**24}
+    assert minted in [interface("TestToken").event(*log) for log in logs]
+
+    for ask in (chain.call, lambda call: chain.estimate(buyer, call)):
+        with pytest.raises(Refused) as refusal:
+            ask(erc20(token)("transferFrom", token, buyer, 1))
+        assert refusal.value.name == "ERC20InsufficientAllowance"
+    with pytest.raises(Refused, match="does not answer balanceOf"):
+        chain.call(Contract("TestToken", buyer)("balanceOf", buyer))
+
+
+def test_another_chain_is_noticed(anvil):
+    with pytest.raises(InputError, match="serves chain 31337, not chain 1;"):
+        _ = Chain(Profile(rpc=anvil.profile.rpc, chain_id=1)).id
+
+
+def test_loopback_is_reached_past_a_proxy(anvil, dead_port, monkeypatch):
+    for name, value in {"http_proxy": f"http://127.0.0.1:{dead_port}", "no_proxy": "", "NO_PROXY": ""}.items():
+        monkeypatch.setenv(name, value)
+    assert Chain(anvil.profile).id == 31337
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:8545", "ws://127.0.0.1", "http://", "http://127.0.0.1:x", "http://[1"])
+def test_a_malformed_url_is_refused(url):
+    with pytest.raises(InputError, match="not an http"):
+        Chain(Profile(rpc=url))
+
+
+def test_a_dead_node_gets_one_line_without_the_secret(dead_port):
+    with pytest.raises(Unavailable) as error:
+        Chain(Profile(rpc=f"http://me:{SECRET}@127.0.0.1:{dead_port}/{SECRET}")).block()
+    assert f"http://127.0.0.1:{dead_port} does not answer; check --rpc" in str(error.value)
+    assert SECRET not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        ((401, b""), "HTTP 401"),
+        ((200, b"<html>"), "does not speak JSON-RPC"),
+        ((200, [1]), "does not speak JSON-RPC"),
+        ((503, b""), "HTTP 503"),
+        (failure(-32000, f"unknown key {SECRET} or {SECRET[::-1]}"), r"unknown key \.\.\. or \.\.\.$"),
+    ],
+)
+def test_a_bad_answer_is_named_without_the_secret(hosted, answer, problem):
+    with pytest.raises(Unavailable, match=problem) as error:
+        hosted(lambda request: answer).block()
+    assert SECRET not in str(error.value)
+
+
+def test_a_busy_node_is_asked_again_unless_that_is_forbidden(hosted):
+    answers = [None, (502, b""), failure(-32005, "too many requests"), (429, b"")]
+    assert hosted(lambda request: answers.pop()).id == 31337
+    answers = [None, (429, b"")]
+    with pytest.raises(Unavailable, match="HTTP 429"):
+        hosted(lambda request: answers.pop()).rpc("eth_chainId", retry=False)
+
+
+@pytest.mark.parametrize("refusal", [failure(-32005, "block range is too wide"), (413, b"")])
+def test_logs_are_paged_to_what_the_node_allows(anvil, hosted, refusal):
+    def narrow(request):
+        query = request[1]["params"][0] if isinstance(request, list) else None
+        return refusal if query and int(query["toBlock"], 16) - int(query["fromBlock"], 16) >= 3 else None
+
+    match = {"address": anvil.profile.token}
+    [(end, expected)] = Chain(anvil.profile).logs(match, 0, 12)
+    pages = list(hosted(narrow).logs(match, 0, 12))
+    assert len(expected) > 5
+    assert [log for _, logs in pages for log in logs] == expected
+    assert (len(pages), pages[-1][0]) == (5, end)
+    with pytest.raises(NodeError):
+        list(hosted(lambda request: refusal if isinstance(request, list) else None).logs(match, 0, 12))
+
+
+def test_logs_past_the_nodes_head_are_not_taken_for_none(devnet):
+    chain = Chain(devnet.profile)
+    with pytest.raises(Unavailable, match="lags behind"):
+        list(chain.logs({}, 0, chain.block().number + 1000))
+
+
+def test_each_refusal_in_words_is_an_error_of_the_contracts():
+    artifacts = [json.loads(path.read_bytes()) for path in (files("marketplace") / "artifacts").iterdir()]
+    errors = {e["name"]: e["inputs"] for artifact in artifacts for e in artifact["abi"] if e["type"] == "error"}
+    for name in refusals.WORDS.keys() - {"Error"}:
+        types = ",".join(field["type"] for field in errors[name])
+        assert refusals.explain(keccak(text=f"{name}({types})")[:4] + bytes(32 * len(errors[name]))).name == name
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (revert("WrongPhase(uint8)", ["uint8"], 1), "while the task is enrolling"),
+        (revert("WrongPhase(uint8)", ["uint8"], 200), "while the task is unknown"),
+        (revert("Error(string)", ["string"], "paused\n" + "x" * 999), r"saying 'paused\\nx{191};"),
+        (revert("Error(string)", ["bytes"], b"\xff"), "without a known reason"),
+        (revert("Error(string)", ["uint256", "uint256"], 32, 2**255), "without a known reason"),
+        (revert("WrongPhase(uint8)", []), "without a known reason"),
+        (b"", "without a known reason"),
+    ],
+)
+def test_whatever_a_token_reverts_with_is_a_refusal(data, words):
+    with pytest.raises(Refused, match=words):
+        raise refusals.explain(data)
+
+
+@pytest.mark.parametrize("decimals", [0, 6, 18, 255])
+def test_amounts_convert_exactly(decimals):
+    token = Token("", "T", decimals)
+    for units in (0, 1, 10**21, MAX_AMOUNT):
+        assert token.units(token.whole(units), "the budget") == units
+
+
+def test_amounts_read_as_people_write_them():
+    token = Token("", "T", 6)
+    assert (str(token.whole(10**9)), token.text(1_234_500_000)) == ("1000", "1,234.5 T")
+
+
+@pytest.mark.parametrize("amount", ["-1", "NaN", "Infinity", "1e40", "0.0000001", "1e-99999999", f"1.{'0' * 500}1"])
+def test_an_amount_is_never_rounded(amount):
+    with pytest.raises(InputError, match="the budget"):
+        Token("", "T", 6).units(Decimal(amount), "the budget")
+
+
+def test_each_merkle_proof_leads_from_its_own_leaf_to_the_root():
+    def climb(leaf, proof):
+        return reduce(lambda node, sibling: keccak(min(node, sibling) + max(node, sibling)), proof, leaf)
+
+    for size in range(1, 19):
+        leaves = [merkle.seller_leaf(f"0x{number + 1:040x}") for number in range(size)]
+        for index, leaf in enumerate(leaves):
+            assert climb(leaf, merkle.proof(leaves, index)) == merkle.root(leaves)

@@ -86,6 +86,13 @@ class Column:
             raise self._error(place, "can be read as more than one date, like the whole column", f"set {cures}")
         return np.append(np.where(self._figures, times, dates.NAT), dates.NAT)[self._codes]
 
+    def holds_dates(self) -> bool:
+        """Whether a column of numbers spells dates of the last two centuries, as 202103 does."""
+        values = self.numbers()
+        values = values[~np.isnan(values)]
+        times = dates.from_numbers(values)
+        return bool(values.min() > 1e5 and ((times > np.datetime64("1800")) & (times < np.datetime64("2100"))).all())
+
     def clock(self) -> np.ndarray:
         """Seconds since midnight, with NaN for a missing value."""
         seconds = dates.clock(self._distinct)

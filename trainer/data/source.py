@@ -23,12 +23,20 @@ def _no_bare_number(value: Any) -> Any:
     return value
 
 
+def _one_character(name: str) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(name, name)
+    if len(character) != 1 or not character.isascii() or character in '"\r\n\0':
+        raise ValueError("give one plain character, or tab")
+    return character
+
+
+Separator = Annotated[str, AfterValidator(_one_character)]
 Text = Annotated[str, BeforeValidator(_as_text), Field(max_length=200)]
 Moment = Annotated[datetime, BeforeValidator(_no_bare_number), AfterValidator(_clock_time)]
 
 
 class Reading(Schema):
-    separator: str | None = Field(None, min_length=1, max_length=1, description="Between cells. Found if left out.")
+    separator: Separator | None = Field(None, description="Between cells: a character, or tab. Found if left out.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, for files where 1,234 is unclear.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="For files where 03/04/2021 is unclear.")
     encoding: str | None = Field(None, description="Of a text file that is not in UTF-8, UTF-16 or cp1252.")

@@ -20,6 +20,12 @@ def shifted(times: np.ndarray, step: str, steps: int) -> np.ndarray:
     return np.where(at_end, last_day, np.minimum(later + (times - month), last_day))
 
 
+def step_seconds(step: str) -> float:
+    """With months of average length."""
+    count, unit = _split(step)
+    return count * (SECONDS.get(unit) or MONTHS[unit] * 365.25 / 12 * SECONDS["d"])
+
+
 def usual_step(times: np.ndarray, series: np.ndarray) -> str | None:
     """The most common gap between a series' rows, if at least half of the gaps are that one."""
     known = ~np.isnat(times)

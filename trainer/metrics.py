@@ -5,6 +5,7 @@ Importing this module does not import torch: the losses use only the methods of 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -38,7 +39,17 @@ def _of_class(logits: Tensor, y: Tensor) -> Tensor:
 
 
 def _hit(logits: Tensor, y: Tensor) -> Tensor:
-    return (logits.argmax(-2) == y).to(logits.dtype)
+    """1 where the first largest logit is the class's, 0 where it is not, NaN where the logits are not finite.
+
+    `argmax` is not vectorised and would take longer than the rest of a small model, so it only breaks ties.
+    """
+    without_class = logits.new_zeros(logits.shape[-2:]).scatter_(0, y[None], -math.inf)
+    margin = _of_class(logits, y) - (logits + without_class).amax(-2)
+    hit = margin.sign().clamp_(min=0)
+    if margin.abs().amin() == 0:
+        tied = margin == 0
+        hit[tied] = (logits.mT[tied].argmax(-1) == y.expand_as(tied)[tied]).to(hit.dtype)
+    return hit.add_(margin * 0)
 
 
 def _log_loss(logits: Tensor, y: Tensor) -> Tensor:

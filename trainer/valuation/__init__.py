@@ -4,29 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.valuation.api import value_sellers
-    from trainer.valuation.result import Valuation, to_shares
-    from trainer.valuation.scoring import Readout, Score, score
+    from trainer.valuation.api import value_game, value_sellers
+    from trainer.valuation.game import Game, mixes_of, row_losses, score
+    from trainer.valuation.result import NotFinite, Valuation, to_shares
+    from trainer.valuation.scoring import Readout, Score
     from trainer.valuation.shapley import exact_shapley, hoeffding_permutations
 
 __all__ = [
+    "Game",
+    "NotFinite",
     "Readout",
     "Score",
     "Valuation",
     "exact_shapley",
     "hoeffding_permutations",
+    "mixes_of",
+    "row_losses",
     "score",
     "to_shares",
+    "value_game",
     "value_sellers",
 ]
 _HOMES = {
+    "Game": "game",
+    "NotFinite": "result",
     "Readout": "scoring",
     "Score": "scoring",
     "Valuation": "result",
     "exact_shapley": "shapley",
     "hoeffding_permutations": "shapley",
-    "score": "scoring",
+    "mixes_of": "game",
+    "row_losses": "game",
+    "score": "game",
     "to_shares": "result",
+    "value_game": "api",
     "value_sellers": "api",
 }
 

@@ -1,13 +1,14 @@
-"""One model's score on a validation set."""
+"""A validation set with its metric, and one model's score on it."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainer import metrics
+from trainer.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -24,22 +25,64 @@ class Score(NamedTuple):
     stderr: float
 
 
-def score(model: nn.Module, x: Any, y: Any, metric: str, readout: Readout | None = None, device: str = "cpu") -> Score:
-    """The metric in its natural units, with the standard error that comes from the choice of rows."""
-    rule = metrics.named(metric)
-    x, y = torch.as_tensor(x).to(device), torch.as_tensor(y).to(device)
-    model = copy.deepcopy(model).to(device).eval()
-    with torch.no_grad():
-        out: Tensor = torch.cat([model(block) for block in x.split(1024)]).reshape(len(x), -1).T
-    if not rule.classifies:
-        readout = readout or Readout()
-        out = out.double() * readout.scale + torch.as_tensor(readout.offset).to(device)
-        if readout.bounds and any(bound is not None for bound in readout.bounds):
-            out = out.clamp(*readout.bounds)
-        y = y.reshape(len(x), -1).T
-    rows = rule.per_row(out, y).double()
-    mean, error = rows.mean().item(), rows.std().item() / len(x) ** 0.5
-    if rule.relative:
-        size = y.abs().mean().item()
-        return Score(mean / size, error / size)
-    return Score(mean**0.5, error / (2 * mean**0.5 or 1)) if rule.rooted else Score(mean, error)
+def finite_tensor(value: Any, what: str) -> Tensor:
+    """A tensor, an array or a list as a tensor, sharing its memory where it can."""
+    try:
+        tensor = value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, "CW"))
+    except (TypeError, ValueError):
+        raise InputError(f"{what} is not an array of numbers; pass a tensor or a NumPy array") from None
+    if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
+        raise InputError(f"{what} holds NaN or infinity; leave it out or replace those numbers")
+    return tensor
+
+
+class Judge:
+    """The targets and the metric: turns predictions into a loss a row, and losses into scores."""
+
+    def __init__(self, y: Any, metric: str, readout: Readout | None, device: torch.device) -> None:
+        self.metric, self.readout = metrics.named(metric), readout or Readout()
+        y = finite_tensor(y, "y").to(device)
+        if y.ndim == 0 or y.numel() == 0:
+            raise InputError("y is empty; give one target for each validation row")
+        self.rows = len(y)
+        y = y.reshape(self.rows, -1).T.double()
+        if self.metric.classifies and (len(y) > 1 or (y != y.round()).any() or y.min() < 0):
+            raise InputError(f"{metric} needs one class number, from 0, a row; pass those as y, or use rmse or mae")
+        self.y = y[0].long() if self.metric.classifies else y
+        self.unit = y.abs().mean().item() if self.metric.relative else 1.0
+        if self.unit == 0:
+            raise InputError(f"{metric} divides by the size of y, which is zero in every row; use mae")
+        offset = finite_tensor(self.readout.offset, "the readout's offset").to(device).double().flatten()
+        if len(offset) not in (1, self.rows):
+            raise InputError(f"the readout has {len(offset)} offsets for {self.rows} rows; give one, or one a row")
+        self.offset = offset.expand(self.rows)
+
+    def check(self, outputs: int) -> None:
+        """Refuses a model whose outputs cannot be compared with y."""
+        needed = max(2, int(self.y.max()) + 1) if self.metric.classifies else len(self.y)
+        if outputs < needed or (outputs > needed and not self.metric.classifies):
+            each = "one logit a class" if self.metric.classifies else "one output a column of y"
+            raise InputError(f"the model gives {outputs} outputs a row where y needs {needed}; it must give {each}")
+
+    def losses(self, predictions: Tensor, rows: Tensor) -> Tensor:
+        """(mixes, outputs, rows) to (mixes, rows)."""
+        if self.metric.classifies:
+            return self.metric.per_row(
+                predictions.to(torch.promote_types(predictions.dtype, torch.float)), self.y[rows]
+            )
+        predictions = predictions.double() * self.readout.scale + self.offset[rows]
+        if any(bound is not None for bound in self.readout.bounds or ()):
+            predictions = predictions.clamp(*self.readout.bounds) + predictions * 0  # type: ignore[misc]  # keeps NaN
+        return self.metric.per_row(predictions, self.y[:, rows])
+
+    def natural(self, mean_loss: np.ndarray) -> np.ndarray:
+        """The metric in its own units."""
+        return np.sqrt(mean_loss) if self.metric.rooted else mean_loss / self.unit
+
+    def score(self, losses: np.ndarray) -> Score:
+        """The score of one model, with the standard error that comes from the choice of rows."""
+        if not np.isfinite(losses).all():
+            return Score(np.nan, np.nan)
+        value = float(self.natural(losses.mean()))
+        error = float(losses.std(ddof=min(1, self.rows - 1))) / self.rows**0.5
+        return Score(value, error / ((2 * value or 1) if self.metric.rooted else self.unit))

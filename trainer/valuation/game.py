@@ -1,0 +1,198 @@
+"""Scores of a model under any mix of the sellers' updates, by the fastest way that the model allows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.errors import InputError
+from trainer.valuation import tape
+from trainer.valuation.runners import CACHE, ROOM, Batched, Looped, Plain
+from trainer.valuation.scoring import Judge, Readout, Score, finite_tensor
+from trainer.valuation.stack import Stack, Updates, first_line
+
+_PROBE_ROWS = 8
+
+
+def mixes_of(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each coalition's coefficients: its members' weights over their sum, or all zero if it has no weight."""
+    mixes = np.asarray(members) * np.asarray(weights, dtype=float)
+    total = mixes.sum(-1, keepdims=True)
+    return mixes / np.where(total > 0, total, 1.0)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError):
+        raise InputError(f"the device {name!r} is not available; use cpu, or cuda where there is a GPU") from None
+
+
+@contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """TF32 keeps ten bits of a product, too few for a GPU to agree with a CPU."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
+    before = [(backend, backend.fp32_precision) for backend in backends if device.type == "cuda"]
+    for backend, _ in before:
+        backend.fp32_precision = "ieee"
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for backend, precision in before:
+            backend.fp32_precision = precision
+
+
+def _close(first: Tensor, second: Tensor) -> bool:
+    slack = max(1e-4, 4 * torch.finfo(first.dtype).eps if first.is_floating_point() else 0)
+    return first.shape == second.shape and bool((first - second).abs().max() <= slack * first.abs().max())
+
+
+class Game:
+    """A model, updates and a validation set. A mix gives one coefficient an update: its model is start + mix @ updates.
+
+    The model is copied, and each update is read once.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        updates: Updates,
+        x: Any,
+        y: Any,
+        *,
+        metric: str = "accuracy",
+        readout: Readout | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.device = _device(device)
+        self.judge = Judge(y, metric, readout, self.device)
+        self.x = finite_tensor(x, "x").to(self.device)
+        if self.x.ndim == 0 or len(self.x) != self.judge.rows:
+            raise InputError(f"x has shape {tuple(self.x.shape)} and y {self.judge.rows} rows; give both one a sample")
+        with _full_precision(self.device):
+            self.stack = Stack(model, updates, self.device)
+            self.sellers, self.rows = self.stack.sellers, self.judge.rows
+            floats = [tensor.dtype for tensor in self.stack.tensors.values() if tensor.is_floating_point()]
+            if floats and self.x.is_floating_point():
+                self.x = self.x.to(floats[0])
+            self.outputs = self._try_model(model)
+            self.judge.check(self.outputs)
+            self.separable = self._is_separable()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker of a cluster records its own tape."""
+        return {name: value for name, value in vars(self).items() if name != "runner"}
+
+    def _probe_rows(self) -> Tensor:
+        return self.x[torch.arange(_PROBE_ROWS) * self.rows // _PROBE_ROWS]
+
+    def _try_model(self, original: nn.Module) -> int:
+        """The number of outputs a row."""
+        x = self._probe_rows()
+        try:
+            output, read = tape.watch(self.stack.model, x)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise InputError(f"the model fails on x ({first_line(error)}); check x's shape and type") from error
+        if not isinstance(output, Tensor) or output.shape[:1] != x.shape[:1]:
+            raise InputError("the model does not return one tensor with a row for each of x; wrap it so that it does")
+        if self.stack.layers and not read.isdisjoint(map(id, original.parameters())):
+            raise InputError("the model reaches its weights through a closure, which a copy shares; use a method")
+        return output[0].numel()
+
+    def _probe(self, runner: Plain, x: Tensor, names: list[str], count: int = 2) -> Tensor:
+        """Predictions under mixes in which every update counts."""
+        mixes = self._with_start(mixes_of(np.random.default_rng(0).random((count, self.sellers)), np.ones(1)))
+        return runner.run(runner.prepare(x, names), mixes, self.stack.mix(mixes, names), len(x))
+
+    def _is_separable(self) -> bool:
+        """Whether a row's prediction is the same in any company. If it is not, all rows go in one batch."""
+        plain, x = Plain(self.stack), self._probe_rows()
+        whole, part = self._probe(plain, x, plain.names, 1), self._probe(plain, x[:3], plain.names, 1)
+        return _close(whole[..., :3], part)
+
+    @cached_property
+    def runner(self) -> Plain:
+        """The fastest runner that gives the model's own predictions on a few rows."""
+        plain, x = Plain(self.stack), self._probe_rows()
+        if not self.stack.layers:
+            return plain
+        # A tape is a guess about foreign code. Where recording or replaying it fails, the model itself still works.
+        with _full_precision(self.device), suppress(tape.Untraceable, RuntimeError, TypeError, ValueError, IndexError):
+            updated = {name: self.stack.tensors[name] for name in self.stack.layers}
+            recorded = tape.record(self.stack.model, updated, x)
+            expected = self._probe(plain, x, plain.names)
+            batched, looped = Batched(self.stack, recorded), Looped(self.stack, recorded)
+            for runner in [batched, looped] if batched.applies else [looped]:
+                with suppress(RuntimeError):
+                    if _close(expected, self._probe(runner, x, runner.plan(1 << 20, runner.block))):
+                        return runner
+        return plain
+
+    def _with_start(self, mixes: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.concatenate([np.ones((len(mixes), 1)), mixes], 1)).to(self.device)
+
+    def _predict(self, rows: np.ndarray, mixes: np.ndarray) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Predictions in pieces that fit the cache, each with its mixes and its rows."""
+        runner, coefficients = self.runner, self._with_start(mixes)
+        block = min(runner.block, len(rows)) if self.separable else len(rows)
+        blocks = torch.from_numpy(rows).to(self.device).tensor_split(-(-len(rows) // block))
+        names = runner.plan(len(mixes), len(rows))
+        mixed_size = sum(self.stack.tensors[name].numel() for name in names) + 1
+        step = max(1, min(CACHE // (block * runner.width) if isinstance(runner, Batched) else 16, ROOM // mixed_size))
+        # Weights are mixed anew for each group of blocks, so a group is large enough to make that cheap.
+        worthwhile = 8 * runner.mixing_cost(names) / runner.row_cost
+        group = max(1, int(min(worthwhile, ROOM / max(self.x[0].numel(), runner.kept(names))) // block))
+        for first in range(0, len(blocks), group):
+            shared = [(some, runner.prepare(self.x[some], names)) for some in blocks[first : first + group]]
+            for start in range(0, len(mixes), step):
+                chunk = coefficients[start : start + step]
+                mixed = self.stack.mix(chunk, names)
+                for some, values in shared:
+                    yield slice(start, start + step), some, runner.run(values, chunk, mixed, len(some))
+
+    def totals(self, rows: np.ndarray, mixes: np.ndarray) -> np.ndarray:
+        """Each mix's loss, summed over these rows."""
+        totals = torch.zeros(len(mixes), dtype=torch.float64, device=self.device)
+        with _full_precision(self.device):
+            for chunk, some, predictions in self._predict(rows, mixes):
+                totals[chunk] += self.judge.losses(predictions, some).sum(-1, dtype=torch.float64)
+        return totals.cpu().numpy()
+
+    def predictions(self, mixes: Any) -> Tensor:
+        """The model's output under each mix: (mixes, outputs, rows)."""
+        mixes = finite_tensor(mixes, "a mix").cpu().double().numpy()
+        if mixes.ndim != 2 or mixes.shape[1] != self.sellers:
+            raise InputError(f"the mixes have shape {mixes.shape}; give each {self.sellers} coefficients")
+        dtype = torch.promote_types(self.x.dtype, torch.float32)
+        predictions = torch.empty(len(mixes), self.outputs, self.rows, dtype=dtype, device=self.device)
+        with _full_precision(self.device):
+            for chunk, some, piece in self._predict(np.arange(self.rows), mixes):
+                predictions[chunk, :, some] = piece.to(dtype)
+        return predictions
+
+    def losses(self, mixes: Any) -> np.ndarray:
+        """Each row's loss (for accuracy, 1 if it is right) under each mix: (mixes, rows)."""
+        rows = torch.arange(self.rows, device=self.device)
+        return self.judge.losses(self.predictions(mixes), rows).double().cpu().numpy()
+
+    def scores(self, mixes: Any) -> list[Score]:
+        """The metric under each mix, in its natural units. NaN where the model's output is not finite."""
+        return [self.judge.score(losses) for losses in self.losses(mixes)]
+
+
+def row_losses(
+    model: nn.Module, x: Any, y: Any, metric: str, readout: Readout | None = None, device: str = "cpu"
+) -> Tensor:
+    """One model's loss on each row (for accuracy, 1 if it is right). Not finite where its output is not."""
+    game = Game(model, [], x, y, metric=metric, readout=readout, device=device)
+    return torch.from_numpy(game.losses(np.zeros((1, 0)))[0])
+
+
+def score(model: nn.Module, x: Any, y: Any, metric: str, readout: Readout | None = None, device: str = "cpu") -> Score:
+    """The metric in its natural units, with the standard error that comes from the choice of rows."""
+    return Game(model, [], x, y, metric=metric, readout=readout, device=device).scores(np.zeros((1, 0)))[0]

@@ -1,0 +1,216 @@
+"""Three ways to run many mixes of a model's weights on the same rows. They give the same predictions.
+
+`Plain` calls the model. `Looped` and `Batched` replay its tape, doing what no update affects only once.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainer.valuation.stack import Stack
+from trainer.valuation.tape import INPUT, Call, PerRow, Slot, Tape, leaves, mapped
+
+Values = dict[str, Tensor]
+
+CALL_COST = 600_000  # of one call from Python into torch, in multiply-adds
+CACHE = 1 << 19  # numbers in the widest tensor of one step
+ROOM = 1 << 24  # numbers kept between steps
+
+# With one tensor among their arguments, these need not know that it has gained an axis in front.
+_POINTWISE = {"relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "tanh", "sigmoid", "softplus"}
+_POINTWISE |= {"hardtanh", "hardswish", "hardsigmoid", "exp", "abs", "neg", "sin", "cos", "float", "clone"}
+_BATCHABLE = _POINTWISE | {"linear", "batch_norm", "layer_norm", "softmax", "log_softmax", "embedding", "matmul", "cat"}
+_BATCHABLE |= {"add", "sub", "mul", "div", "pow", "clamp", "mean", "sum", "chunk", "split", "__getitem__", "__rsub__"}
+_BATCHABLE |= {"view", "reshape", "flatten", "squeeze", "unsqueeze", "dropout", "contiguous", "prelu"}
+
+
+def _columns(output: Tensor, mixes: int, rows: int) -> Tensor:
+    return output.reshape(mixes, rows, -1).mT
+
+
+class Plain:
+    """Any model: points its tensors at one mix after another, and calls it."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack, self.lock = stack, threading.Lock()
+        self.names = list(stack.layers)
+        size = sum(tensor.numel() for tensor in stack.tensors.values())
+        self.row_cost: float = 4 * size  # of one row under one mix, in multiply-adds
+        self.shared_cost: float = 0  # of one row, however many mixes follow
+        self.mix_cost = 2 * CALL_COST * len(list(stack.model.modules())) + self.mixing_cost(self.names)
+        self.block, self.width = 256, 0
+
+    def mixing_cost(self, names: Iterable[str]) -> float:
+        return 4 * sum(self.stack.layers[name].numel() for name in names)
+
+    def plan(self, mixes: int, rows: int) -> list[str]:
+        """The tensors to be mixed for a job of this size."""
+        return self.names
+
+    def kept(self, names: list[str]) -> int:
+        """At most about this many numbers a row come out of `prepare`."""
+        return self.width
+
+    def prepare(self, x: Tensor, names: list[str]) -> Values:
+        """The work on a block of rows that all mixes share."""
+        return {INPUT: x}
+
+    def run(self, shared: Values, mixes: Tensor, mixed: Values, rows: int) -> Tensor:
+        """Predictions: (mixes, outputs, rows)."""
+        outputs = []
+        with self.lock:
+            for place in range(len(mixes)):
+                for name, tensor in mixed.items():
+                    self.stack.tensors[name].data = tensor[place]
+                outputs.append(self.stack.model(shared[INPUT].clone()).clone())
+        return _columns(torch.stack(outputs), len(mixes), rows)
+
+
+class Looped(Plain):
+    """Replays the calls that updates affect, one mix at a time, with images laid out channels-last."""
+
+    def __init__(self, stack: Stack, tape: Tape) -> None:
+        super().__init__(stack)
+        self.output, self.fixed, self.varying = tape.output, list[Call](), list[Call]()
+        self.varies = set(stack.layers)
+        for call in tape.calls:
+            varies = not self.varies.isdisjoint(call.reads)
+            (self.varying if varies else self.fixed).append(call)
+            self.varies.update(call.writes if varies else ())
+        self.read = {tape.output, *(slot for call in self.varying for slot in call.reads)}
+        self.last_reader = {slot: call for call in tape.calls for slot in call.reads if slot != tape.output}
+        readers = Counter([tape.output, *(slot for call in tape.calls for slot in call.reads)])
+        fresh = (call for call in self.varying if call.name in ("linear", "conv1d", "conv2d", "batch_norm", "add"))
+        self.spare = {call.writes[0] for call in fresh if readers[call.writes[0]] == 1}  # may be overwritten
+        self.names = [name for name in stack.layers if name in self.read]
+        self.row_cost = sum(call.cost for call in self.varying) + 1
+        self.shared_cost = sum(call.cost for call in self.fixed)
+        self.mix_cost = 2 * CALL_COST * len(self.varying) + self.mixing_cost(self.names)
+        widths = (call.shape.numel() // tape.rows for call in tape.calls if self.read.intersection(call.writes))
+        self.width = max([1, *widths])
+        self.block = max(1, min(max(2 * CACHE // self.width, 16), 2048, ROOM // self.width))
+
+    def _call(self, call: Call, values: Values, rows: int) -> Any:
+        def fill(leaf: Any) -> Any:
+            if isinstance(leaf, Slot):
+                return values[leaf.name]
+            return leaf.times * rows if isinstance(leaf, PerRow) else leaf
+
+        args, kwargs = mapped(fill, (call.args, call.kwargs))
+        if call.name == "relu" and self.spare.intersection(call.reads):
+            return values[call.reads[0]].relu_()
+        if call.name == "conv2d" and len(args) > 1:  # `to` also sets the strides of an axis of length 1
+            args = (args[0], args[1].to(memory_format=torch.channels_last), *args[2:])
+        return (Tensor.reshape if call.name == "view" else call.function)(*args, **kwargs)
+
+    def _store(self, call: Call, result: Any, values: Values, kept: Iterable[str] = ()) -> None:
+        values.update(zip(call.writes, (leaf for leaf in leaves(result) if isinstance(leaf, Tensor)), strict=True))
+        for slot in call.reads:
+            if self.last_reader.get(slot) is call and slot not in kept:
+                values.pop(slot, None)
+
+    def prepare(self, x: Tensor, names: list[str]) -> Values:
+        values = {INPUT: x}
+        for call in self.fixed:
+            self._store(call, self._call(call, values, len(x)), values, self.read)
+        return values
+
+    def run(self, shared: Values, mixes: Tensor, mixed: Values, rows: int) -> Tensor:
+        outputs = []
+        for place in range(len(mixes)):
+            values = shared | {name: tensor[place] for name, tensor in mixed.items()}
+            for call in self.varying:
+                self._store(call, self._call(call, values, rows), values)
+            outputs.append(values[self.output])
+        return _columns(torch.stack(outputs), len(mixes), rows)
+
+
+class Batched(Looped):
+    """Dense networks: every call handles many mixes, which form a new first axis.
+
+    A linear layer whose input no update affects is linear in the mix. It is worked out once a seller and its outputs
+    are mixed, at a cost of one multiply-add a seller in place of one an input feature.
+    """
+
+    def __init__(self, stack: Stack, tape: Tape) -> None:
+        super().__init__(stack, tape)
+        self.first = {call.writes[0]: call for call in self.varying if self._is_first(call)}
+        rest = [call for call in self.varying if call.writes[0] not in self.first]
+        self.rest_names = [name for name in self.names if name == self.output or any(name in c.reads for c in rest)]
+        layers = 1 + stack.sellers
+        self.first_cost = sum(call.cost for call in self.first.values())
+        self.first_width = layers * sum(call.shape[1] for call in self.first.values())
+        self.block = max(1, min(256, ROOM // max(self.width, self.first_width)))
+        names = self.plan(1 << 20, self.block)
+        if names is not self.names:
+            self.row_cost += self.first_width - self.first_cost
+            self.shared_cost += layers * self.first_cost
+        self.mix_cost = CALL_COST / 8 + self.mixing_cost(names)
+
+    @property
+    def applies(self) -> bool:
+        return self.output in self.varies and all(call.name in _BATCHABLE for call in self.varying)
+
+    def _is_first(self, call: Call) -> bool:
+        if not _is_matrix_linear(call) or not isinstance(call.args[0], Slot) or call.args[0].name in self.varies:
+            return False
+        return all(slot in self.stack.layers for slot in call.reads[1:]) and isinstance(call.args[1], Slot)
+
+    def plan(self, mixes: int, rows: int) -> list[str]:
+        once_a_seller = rows * ((1 + self.stack.sellers) * self.first_cost + mixes * self.first_width)
+        once_a_mix = mixes * (rows * self.first_cost + self.mixing_cost(set(self.names) - set(self.rest_names)))
+        worth_it = once_a_seller < once_a_mix and len(self.rest_names) < len(self.names)
+        return self.rest_names if worth_it else self.names
+
+    def kept(self, names: list[str]) -> int:
+        return self.width + (self.first_width if names is self.rest_names else 0)
+
+    def prepare(self, x: Tensor, names: list[str]) -> Values:
+        values = super().prepare(x, names)
+        for slot, call in self.first.items() if names is self.rest_names else ():
+            inputs, weight, bias = (*call.args, None)[:3]
+            weights = self.stack.layers[weight.name]
+            outputs = (weights.flatten(0, 1) @ values[inputs.name].T).view(*weights.shape[:2], -1)
+            if isinstance(bias, Slot):
+                outputs += self.stack.layers[bias.name][..., None]
+            elif bias is not None:
+                outputs[0] += bias[:, None]
+            values[slot] = outputs
+        return values
+
+    def run(self, shared: Values, mixes: Tensor, mixed: Values, rows: int) -> Tensor:
+        values = shared | mixed
+        for call in self.varying:
+            if (outputs := shared.get(call.writes[0])) is not None:
+                result = (mixes.to(outputs.dtype) @ outputs.flatten(1)).view(len(mixes), -1, rows).mT
+            elif _is_matrix_linear(call):
+                result = _linear(*(values[arg.name] if isinstance(arg, Slot) else arg for arg in call.args))
+            elif call.name in _POINTWISE or (call.name == "dropout" and not call.kwargs.get("training", True)):
+                result = self._call(call, values, rows)
+            else:
+                result = self._vectorised(call, values, rows)
+            self._store(call, result, values)
+        return _columns(values[self.output], len(mixes), rows)
+
+    def _vectorised(self, call: Call, values: Values, rows: int) -> Any:
+        varying = {slot: values[slot] for slot in call.reads if slot in self.varies}
+        return torch.vmap(lambda one: self._call(call, values | one, rows))(varying)
+
+
+def _is_matrix_linear(call: Call) -> bool:
+    return call.name == "linear" and len(call.shape) == 2 and not call.kwargs
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Any argument may have the axis of mixes. Rows run fastest in the result, which suits narrow layers best."""
+    if x.ndim == 2:
+        product = (weight.flatten(0, -2) @ x.T).view(*weight.shape[:-1], -1)
+    else:
+        product = torch.bmm(weight.expand(len(x), -1, -1), x.mT)
+    if bias is not None:
+        product = product.add_(bias[..., None]) if product.ndim > bias.ndim else product + bias[..., None]
+    return product.mT

@@ -32,6 +32,8 @@ class Arrays:
 def read_arrays(source: Source, shape: tuple[int, ...] = ()) -> Arrays:
     """Image files are brought to `shape`: (channels, height, width), (height, width), or the first one's if empty."""
     path = source.path
+    if source.where or source.since or source.until:
+        raise InputError(f"where, since and until choose rows of a table, which {path} is not; remove them")
     if path.is_dir():
         return _read_images(path, shape)
     if path.suffix.lower() == ".npz":

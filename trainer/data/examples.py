@@ -73,19 +73,24 @@ class Selection:
     def __init__(self, rows: int) -> None:
         self._codes = np.zeros(rows, np.uint16)
         self._reasons = [""]
+        self.within_dates = np.ones(rows, bool)
 
     def drop(self, mask: np.ndarray, reason: str) -> None:
         if (fresh := mask & self.kept).any():
             self._codes[fresh] = len(self._reasons)
             self._reasons.append(reason)
 
+    def drop_by_date(self, mask: np.ndarray, reason: str) -> None:
+        self.within_dates &= ~mask
+        self.drop(mask, reason)
+
     @property
     def kept(self) -> np.ndarray:
         return self._codes == 0
 
-    def reasons(self) -> list[str]:
-        """One for each row, empty for a row that is used."""
-        return [self._reasons[code] for code in self._codes.tolist()]
+    def reasons(self) -> np.ndarray:
+        """One for each row, None for a row that is used."""
+        return np.array([None, *self._reasons[1:]], object)[self._codes]
 
     def dropped(self) -> dict[str, int]:
         counts: Counter[str] = Counter()

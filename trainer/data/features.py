@@ -30,17 +30,9 @@ def fit(settings: DataSettings, source: Source) -> tuple[Recipe, Prepared]:
         if (settings.predicts or ("number" if numeric else predicts(target))) == "class":
             found["classes"] = levels(target)
     recipe = settings.recipe(**found)
-    frame = _Frame.read(table, recipe, labelled=True)
+    frame = Frame.read(table, recipe, labelled=True)
     del table
-    return recipe, _tensors(frame, recipe, None)
-
-
-def prepare(source: Source, recipe: Recipe, statistics: Statistics | None, labelled: bool) -> Prepared:
-    return _tensors(_Frame.read(read_for(source, recipe), recipe, labelled), recipe, statistics)
-
-
-def read_for(source: Source, recipe: Recipe) -> Table:
-    return read_table(source.model_copy(update={"missing": (*source.missing, *recipe.missing)}))
+    return recipe, tensors(frame, recipe, None)
 
 
 def predicts(target: Column) -> str:
@@ -76,11 +68,9 @@ def series_codes(table: Table, name: str | None) -> np.ndarray:
 
 
 @dataclass
-class _Frame:
+class Frame:
     """The columns that a recipe uses, for every row of the file."""
 
-    source: Source
-    lines: np.ndarray
     numbers: dict[str, np.ndarray]
     categories: list[np.ndarray]
     truth: np.ndarray
@@ -90,7 +80,7 @@ class _Frame:
     notes: list[str]
 
     @classmethod
-    def read(cls, table: Table, recipe: Recipe, labelled: bool) -> "_Frame":
+    def read(cls, table: Table, recipe: Recipe, labelled: bool) -> "Frame":
         source, selection, notes = table.source, Selection(len(table)), list(table.notes)
         target = [recipe.target] if labelled and recipe.target else []
         numeric = [*recipe.numbers, *recipe.lags, *filter(None, [recipe.reference])]
@@ -113,7 +103,7 @@ class _Frame:
                 notes.append(f"{name}: {unknown:,} rows have a category that the task does not list; they get none")
             selection.drop(np.isnan(places) & (recipe.impute == "drop"), f"{name} is missing")
             categories.append(np.nan_to_num(places, nan=-1).astype(np.int16))
-        return cls(source, table.rows, numbers, categories, truth, times, timeline, selection, notes)
+        return cls(numbers, categories, truth, times, timeline, selection, notes)
 
     def measured(self, recipe: Recipe) -> Iterator[tuple[str, np.ndarray]]:
         """Numbers and lags, one at a time. None looks past its row's time."""
@@ -150,10 +140,10 @@ def _time(table: Table, recipe: Recipe, selection: Selection) -> tuple[np.ndarra
     times = table.times(recipe.time)
     selection.drop(np.isnat(times), "the time is missing")
     if source.since:
-        selection.drop(times < np.datetime64(source.since), f"it lies before {_day(source.since)}")
+        selection.drop_by_date(times < np.datetime64(source.since), f"it lies before {_day(source.since)}")
     if source.until:
         due = shifted(times, recipe.step, recipe.horizon) if recipe.step else times
-        selection.drop(due >= np.datetime64(source.until), f"its target is not before {_day(source.until)}")
+        selection.drop_by_date(due >= np.datetime64(source.until), f"its target is not before {_day(source.until)}")
     if recipe.step and (recipe.horizon or recipe.lags or recipe.impute == "last"):
         timeline = Timeline(times, series_codes(table, recipe.series), recipe.step)
         if timeline.repeated.sum() > max(1, MOST_REPEATED * len(times)):
@@ -171,7 +161,7 @@ def _day(moment: object) -> str:
     return str(moment).removesuffix(" 00:00:00")
 
 
-def _tensors(frame: _Frame, recipe: Recipe, statistics: Statistics | None) -> Prepared:
+def tensors(frame: Frame, recipe: Recipe, statistics: Statistics | None) -> Prepared:
     selection = frame.selection
     reference = frame.numbers[key(recipe.reference)] if recipe.reference else None
     if reference is not None:

@@ -1,0 +1,82 @@
+"""`fedmarket data`: what a file holds, and whether it fits a task."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
+from marketplace.cli.reading import reading_options
+from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from trainer.data.source import Source
+
+FIGURES = ("name", "kind", "missing", "mean", "min", "max", "distinct", "shape")
+
+
+@click.group()
+def data() -> None:
+    """Look at a data file before selling from it."""
+
+
+@data.command()
+@click.argument("file", type=Path)
+@click.option("--task", metavar="TASK", help="A task file, or a published task's number, to check FILE against.")
+@click.option("--run-model", is_flag=True, help="Run the task file's own model code, to measure a round.")
+@json_option
+@reading_options
+def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading: Any, profile: Any = None) -> None:
+    """Show how FILE is read: its rows, and each column's kind, missing cells and mean.
+
+    With --task, also whether it fits, which rows would be dropped and why, and a round's time, memory, upload and gas.
+    The exit status is 1 if it does not fit. Nothing leaves this machine.
+    """
+    from trainer.data import loading
+    from trainer.data.describe import describe
+    from trainer.data.source import Source
+
+    source = Source.parse(reading | {"path": file}, "the options")
+    if task is None and (source.since or source.until):
+        raise InputError("--since and --until go by a task's time column; add --task")
+    report = describe(loading.read(source)) if task is None else _against(source, task, run_model, profile)
+    (print_json if as_json else _print)(report)
+    if task is not None and not report["task"]["fits"]:
+        raise InputError(report["task"]["reason"])
+
+
+def _against(source: "Source", task: str, run_model: bool, profile: Any) -> dict[str, Any]:
+    from marketplace import quote
+    from trainer.data import fitness
+
+    if task.isdecimal():
+        spec, _ = quote.seller_terms(int(task), profile)
+        demands = fitness.Demands(spec.recipe, spec.min_samples, spec)
+    else:
+        demands = fitness.read_demands(Path(task), run_model=run_model)
+    report = fitness.check(source, demands)
+    if report["task"]["fits"]:
+        report["task"]["round_gas"] = quote.POST_GAS
+    return report
+
+
+def _print(report: dict[str, Any]) -> None:
+    columns = report["columns"]
+    click.echo(f"{report['rows']:,} rows, {len(columns):,} columns\n")
+    shown = [name for name in FIGURES if any(name in column for column in columns)]
+    print_table([{name: column.get(name) for name in shown} for column in columns])
+    if verdict := report.get("task"):
+        fields = {"fits": verdict["fits"], "usable rows": verdict["usable_rows"]}
+        fields["dropped"] = "; ".join(f"{n:,} as {reason}" for reason, n in verdict["dropped"].items()) or "none"
+        if verdict.get("unused_columns"):
+            fields["unused columns"] = ", ".join(verdict["unused_columns"])
+        if "round_seconds" in verdict:
+            fields["time a round"] = f"{verdict['round_seconds']:,.2f} s"
+            fields["memory"] = f"{verdict['memory_bytes'] / 1e6:,.1f} MB"
+            fields["upload a round"] = f"{verdict['upload_bytes'] / 1e6:,.3f} MB"
+        if "round_gas" in verdict:
+            fields["gas a round"] = verdict["round_gas"]
+        click.echo()
+        print_fields(fields)
+    for note in report["notes"]:
+        click.echo(f"note: {plain(note)}")

@@ -115,7 +115,7 @@ def _complete(sections: dict[str, dict[str, Any]], folder: Path, own_model: bool
     from trainer.data import fit
 
     unscored = TaskFile.parse({"version": 1, "metric": "rmse"} | sections, "the options")
-    recipe, statistics, rows = fit(unscored.data, folder)
+    recipe, _, rows = fit(unscored.data, folder)
     if recipe.inputs == "numbers" and len(recipe.shape) < 3:
         sections["data"]["scaling"] = "buyer"
     if not own_model and len(recipe.shape) == 3:
@@ -130,7 +130,7 @@ def _complete(sections: dict[str, dict[str, Any]], folder: Path, own_model: bool
 
 
 def _aim(state: State) -> tuple[float, float]:
-    """The least gain and a target. A model must clearly beat noise, and also the best answer that ignores the inputs."""
+    """The least gain and a target. A model must beat noise, and also the best answer that ignores the inputs."""
     signed, baseline, floor = state.judge.metric.signed, state.baseline, rounds.noise_floor(state)
     room = (1 if state.spec.metric == "accuracy" else 0) - signed(baseline)
     blind = max(0.0, signed(_blind_score(state)) - signed(baseline))

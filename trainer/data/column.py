@@ -1,8 +1,7 @@
 """One column's cells as numbers, times or labels. What cannot be read in exactly one way is an error."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +9,11 @@ import pyarrow.compute as pc
 
 from trainer.data import dates, numerals
 from trainer.data.recipe import key
-from trainer.data.source import Source, setting
+from trainer.data.source import setting
 from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from trainer.data.table import Table
 
 Kind = Literal["number", "time", "clock", "text", "empty"]
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n")
@@ -24,12 +26,8 @@ SAMPLE = 1000
 
 
 class Column:
-    """`rows` numbers the cells for messages. `usual_decimal` asks the rest of the file for its decimal mark."""
-
-    def __init__(
-        self, name: str, cells: pa.ChunkedArray, rows: np.ndarray, source: Source, usual_decimal: Callable[[str], str]
-    ) -> None:
-        self.name, self._cells, self._rows, self._source, self._usual_decimal = name, cells, rows, source, usual_decimal
+    def __init__(self, name: str, cells: pa.ChunkedArray, table: "Table") -> None:
+        self.name, self._cells, self._table, self._rows, self._source = name, cells, table, table.rows, table.source
         self._stored = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
     @cached_property
@@ -55,7 +53,12 @@ class Column:
         kind = max(readable, key=lambda kind: counts[readable[kind]].sum())
         share, others = counts[readable[kind]].sum() / counts.sum(), (~readable[kind]).sum()
         few_words = others <= 3 and (share >= 0.5 or readable[kind].sum() > 10)
-        return kind if share >= 0.9 or few_words else "text"
+        if share >= 0.9 or few_words:
+            return kind
+        if share > 0.5:
+            example = cells[int((~readable[kind]).argmax())].as_py()[:60]
+            self._table.note(f"{self.name} is read as text, for cells such as {example!r} among its {kind}s")
+        return "text"
 
     def numbers(self) -> np.ndarray:
         """float64, with NaN for a missing value."""
@@ -67,7 +70,8 @@ class Column:
         self._require(fits, "a number")
         values = np.full(len(cells) + 1, np.nan)
         values[:-1][fits] = numerals.values(cells.filter(fits), decimal)
-        return self._without_markers(values)[self._codes]
+        values = self._without_markers(values)
+        return (values / self._divisor(np.nan_to_num(values[:-1]) != 0))[self._codes]
 
     def times(self) -> np.ndarray:
         """datetime64[s], with NaT for a missing value."""
@@ -91,7 +95,7 @@ class Column:
         values = self.numbers()
         values = values[~np.isnan(values)]
         times = dates.from_numbers(values)
-        return bool(values.min() > 1e5 and ((times > np.datetime64("1800")) & (times < np.datetime64("2100"))).all())
+        return bool(values.min() > 2e4 and ((times > np.datetime64("1800")) & (times < np.datetime64("2100"))).all())
 
     def clock(self) -> np.ndarray:
         """Seconds since midnight, with NaN for a missing value."""
@@ -138,6 +142,18 @@ class Column:
             absent |= np.isin(values, numerals.values(markers.filter(numerals.fits(markers, ".")), "."))
         return np.where(absent, np.nan, values) if absent.any() else values
 
+    def _divisor(self, counted: np.ndarray) -> int:
+        """12% is 0.12, as in the spreadsheet that it came from. A column has one unit, which money may leave out."""
+        units = numerals.units(self._distinct)
+        counted = counted & (bool((units == numerals.PER_CENT).any()) | (units > 0))
+        usual = np.bincount(units[counted], minlength=1).argmax()
+        if (odd := counted & (units != usual)).any():
+            raise self._error(self._first(odd), "has another unit than other rows", "use one throughout")
+        if usual != numerals.PER_CENT:
+            return 1
+        self._table.note(f"{self.name} is in per cent, and 12% is read as 0.12")
+        return 100
+
     def _decimal(self, cells: pa.Array) -> str:
         point, comma = (numerals.fits(cells, mark) & self._figures for mark in ".,")
         if (point != comma).any():
@@ -148,7 +164,7 @@ class Column:
         doubtful = numerals.matches(cells, numerals.DOUBTFUL) & self._figures
         if not doubtful.any():
             return "."
-        if decimal := self._usual_decimal("," if numerals.matches(cells.filter(doubtful), ",").any() else "."):
+        if decimal := self._table.usual_decimal("," if numerals.matches(cells.filter(doubtful), ",").any() else "."):
             return decimal
         cures = f"set {setting('decimal', '.')} or {setting('decimal', ',')}"
         raise self._error(self._first(doubtful), "may be a fraction or thousands", cures)

@@ -22,7 +22,7 @@ def describe(content: "Table | Arrays", *, strict: bool = True) -> dict[str, Any
 
 
 def _table(table: "Table", strict: bool) -> dict[str, Any]:
-    columns, notes = [], list(table.notes)
+    columns, notes = [], table.notes
     marked: dict[float, list[str]] = {}
     for column in table:
         try:
@@ -37,7 +37,7 @@ def _table(table: "Table", strict: bool) -> dict[str, Any]:
         notes.append(
             f"{marker:g} stands apart in {listed}; if it means no value, set {setting('missing', str(marker))}"
         )
-    return {"rows": len(table), "columns": columns, "notes": notes}
+    return {"rows": len(table), "columns": columns, "notes": list(notes)}
 
 
 def _arrays(arrays: Arrays) -> dict[str, Any]:

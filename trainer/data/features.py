@@ -81,7 +81,7 @@ class Frame:
 
     @classmethod
     def read(cls, table: Table, recipe: Recipe, labelled: bool) -> "Frame":
-        source, selection, notes = table.source, Selection(len(table)), list(table.notes)
+        source, selection, notes = table.source, Selection(len(table)), table.notes
         target = [recipe.target] if labelled and recipe.target else []
         numeric = [*recipe.numbers, *recipe.lags, *filter(None, [recipe.reference])]
         table.require([*recipe.time, *numeric, *recipe.categories, *target])

@@ -26,7 +26,7 @@ class Demands:
 
 
 def read_demands(path: Path, *, run_model: bool) -> Demands:
-    """A task file may be someone else's. So its model's code runs only if asked, and its validation file may be absent."""
+    """The file may be someone else's: its model's code runs only if asked, and its validation rows may be absent."""
     task = TaskFile.read(path)
     data = task.data
     listed = data.target and (data.classes or data.predicts == "number") and all(data.categories.values())

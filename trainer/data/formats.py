@@ -3,59 +3,56 @@
 import csv
 import gzip
 import io
+import re
 import zipfile
 import zlib
-from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from trainer.data import layout, limits
-from trainer.data.recipe import key
+from trainer.data.layout import Cells
 from trainer.data.source import Source, setting
 from trainer.errors import InputError
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-
-
-@dataclass(frozen=True)
-class Cells:
-    names: list[str]
-    columns: list[pa.ChunkedArray]  # text, or numbers where the format stores them
-    first_row: int  # the number that a spreadsheet would show beside the first cells
-    separator: str = ""
-    notes: tuple[str, ...] = ()
+OTHER_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".xml", ".html", ".npy", ".pkl", ".pt", ".zip", ".bz2", ".xz")
+FORMATS = "CSV or TSV (also as .gz), .xlsx, .parquet, .npz, IDX or a folder of images"
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+FOREIGN = re.compile(r"[^\x00-\x7f]\w{0,20}")
+GARBLED = re.compile(r"[^\x00-\x7f]{4,20}")  # no language that cp1252 serves has four such letters in a row
+DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile, pa.ArrowException, csv.Error)
 
 
 def read_cells(source: Source) -> Cells:
-    suffix = source.path.suffix.lower()
+    path = source.path
+    suffix = path.suffix.lower()
+    if suffix in OTHER_FORMATS:
+        raise InputError(f"{path}: {suffix} files are not read; save it as {FORMATS}")
     try:
-        limits.check_unpacked(source.path, source.path.stat().st_size)
-        return (_workbook if suffix in WORKBOOKS else _parquet if suffix in PARQUET else _delimited)(source)
+        limits.check_unpacked(path, path.stat().st_size)
+        if suffix in WORKBOOKS:
+            from trainer.data.workbook import read_workbook
+
+            return read_workbook(source)
+        return (_parquet if suffix in PARQUET else _delimited)(source)
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-        raise InputError(f"cannot read {source.path}: {error.strerror}; check the path") from None
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, csv.Error) as error:
-        raise _damaged(source.path, error) from None
-
-
-def _damaged(path: Path, error: Exception) -> InputError:
-    cause = str(error).partition("\n")[0][:120]
-    return InputError(f"cannot read {path} ({cause}); check that it is whole and that its name ends in its format")
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except DAMAGE as error:
+        cause = str(error).partition("\n")[0][:120]
+        raise InputError(f"cannot read {path} ({cause}); check that it is whole and is named by its format") from None
 
 
 def _delimited(source: Source) -> Cells:
     content, notes = _utf8(source)
     head = content[: layout.HEAD_BYTES].decode(errors="ignore")
     if "\0" in head:
-        raise InputError(
-            f"{source.path} is not text; end its name in its format, or set {setting('encoding', 'utf-16')}"
-        )
+        raise InputError(f"{source.path} holds NUL bytes, so it is not a text table; save it as {FORMATS}")
     separator = source.separator or layout.find_separator(head)
     top = list(islice(layout.split(head, separator), (source.header_row or 0) + layout.HEAD_ROWS))
     header = layout.find_header(source, top)
@@ -79,13 +76,11 @@ def _delimited(source: Source) -> Cells:
     if len(table) + len(irregular) < content.count(b"\n", 0, -1) + 1:
         _check_quotes(source, content, separator)
     if irregular:
-        table = _put_back(source, table, irregular, separator, header)
-    return Cells(names, table.slice(header + 1).columns, header + 2, separator, notes)
+        table = _put_back(source, table, irregular, separator, header, notes)
+    return Cells(names, table.slice(header + 1).columns, header + 2, separator, tuple(notes))
 
 
-def _utf8(source: Source) -> tuple[bytes, tuple[str, ...]]:
-    from charset_normalizer import from_bytes
-
+def _utf8(source: Source) -> tuple[bytes, list[str]]:
     path = source.path
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         buffer = io.BytesIO()
@@ -93,18 +88,18 @@ def _utf8(source: Source) -> tuple[bytes, tuple[str, ...]]:
             buffer.write(block)
             limits.check_unpacked(path, buffer.tell())
     raw = buffer.getvalue()
-    encoding = source.encoding
-    if not encoding and (match := from_bytes(raw, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()):
-        encoding = match.encoding
+    encoding = source.encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
+    cure = f"name its encoding, as in {setting('encoding', 'cp1251')}"
     try:
         text = raw.decode(encoding or "utf-8")
     except (UnicodeError, LookupError):
-        raise InputError(
-            f"{path} is not text in {source.encoding or 'UTF-8, UTF-16 or cp1252'}; "
-            f"name its encoding, as in {setting('encoding', 'cp1251')}"
-        ) from None
-    guessed = encoding == "cp1252" and not source.encoding and not text.isascii()
-    notes = (f"read as cp1252; if letters look wrong, set {setting('encoding', 'NAME')}",) if guessed else ()
+        tried = source.encoding or "UTF-8, UTF-16 or cp1252"
+        raise InputError(f"{path} is not text in {tried}; save it as {FORMATS}, or {cure}") from None
+    notes = []
+    if encoding == "Windows-1252" and not source.encoding and (word := FOREIGN.search(text)):
+        if garbled := GARBLED.search(text):
+            raise InputError(f"{path} is not UTF-8, and gives {garbled[0]!r} in cp1252; {cure}")
+        notes.append(f"read as cp1252; if {word[0]!r} is not what the file says, {cure}")
     return raw if raw.isascii() and len(text) == len(raw) else text.lstrip("\ufeff").encode(), notes
 
 
@@ -119,17 +114,26 @@ def _check_quotes(source: Source, content: bytes, separator: str) -> None:
         raise InputError(f"{source.path}, line {start}: a quoted cell is not closed; correct its quotes") from None
 
 
-def _put_back(source: Source, table: pa.Table, irregular: dict[int, str], separator: str, header: int) -> pa.Table:
+def _put_back(
+    source: Source, table: pa.Table, irregular: dict[int, str], separator: str, header: int, notes: list[str]
+) -> pa.Table:
     """Rows of another length than the header's return to their places, padded with empty cells."""
-    width, rows = table.num_columns, []
+    width, rows, short, comments = table.num_columns, [], [], []
     for place, line in irregular.items():
-        cells = next(layout.split(line, separator), []) if place > header and not line.startswith("#") else []
+        cells = next(layout.split(line, separator), []) if place > header else []
+        if cells and line.startswith("#"):
+            comments.append(place + 1)
+            cells = []
+        elif len(cells) < width and any(map(str.strip, cells[1:])):
+            short.append(place + 1)
         if any(cell.strip() for cell in cells[width:]):
             raise InputError(
                 f"{source.path}, row {place + 1}: {len(cells)} cells under {width} names; quote cells that hold "
                 f"{separator!r}, or set {setting('separator', ';')} or {setting('header_row', 'N')}"
             )
         rows.append(cells[:width] + [""] * (width - len(cells)))
+    for places, what in ((short, "end early, and lack their last cells"), (comments, "are left out as comments")):
+        notes += [f"{len(places):,} rows {what} (the first is row {first})" for first in places[:1]]
     padded = pa.table([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], schema=table.schema)
     odd = np.zeros(len(table) + len(rows), bool)
     odd[list(irregular)] = True
@@ -160,43 +164,3 @@ def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(kind):  # stays packed: one long text in every row would unpack to any size
         return column.cast(pa.dictionary(pa.int32(), pa.string()))
     return column if pa.types.is_integer(kind) or pa.types.is_floating(kind) else column.cast(pa.string())
-
-
-def _workbook(source: Source) -> Cells:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    path = source.path
-    if path.suffix.lower() != ".xls":
-        limits.check_archive(path)
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-            if source.sheet:
-                wanted = [sheet.name for sheet in sheets if key(sheet.name) == key(source.sheet)]
-            else:
-                wanted = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-            filled = [sheet for sheet in map(book.get_sheet_by_name, wanted) if sheet.height]
-    except CalamineError as error:
-        raise _damaged(path, error) from None
-    if len(filled) != 1:
-        listed = ", ".join(sheet.name for sheet in sheets)
-        raise InputError(f"{path} has the sheets {listed}; choose one with rows by {setting('sheet', 'NAME')}")
-    limits.check_table(path, filled[0].total_height + 1, filled[0].total_width + 1)
-    rows = filled[0].to_python(skip_empty_area=False)
-    top = [list(map(_spell, row)) for row in rows[: (source.header_row or 0) + layout.HEAD_ROWS]]
-    header = layout.find_header(source, top)
-    columns = [_sheet_column(column[1:]) for column in zip(*rows[header:], strict=True)]
-    return Cells(top[header], columns, header + 2)
-
-
-def _sheet_column(cells: tuple[Any, ...]) -> pa.ChunkedArray:
-    if all(type(cell) in (float, int) or cell == "" for cell in cells):
-        return pa.chunked_array([[None if cell == "" else float(cell) for cell in cells]], pa.float64())
-    return pa.chunked_array([list(map(_spell, cells))], pa.string())
-
-
-def _spell(cell: Any) -> str:
-    if not isinstance(cell, float):
-        return str(cell)
-    text = str(cell).removesuffix(".0")
-    return text + "0" if text[-4:-3] == "." and "e" not in text else text  # or 1.234 could pass for thousands

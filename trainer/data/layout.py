@@ -3,9 +3,12 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from dataclasses import dataclass
+from itertools import groupby, islice, pairwise
+from statistics import median_high, mode
+
+import pyarrow as pa
 
 from trainer.data.source import Source, setting
 from trainer.errors import InputError
@@ -16,22 +19,41 @@ SEPARATORS = "\t;|,"  # the first wins a tie: a comma may also be a decimal mark
 FIGURE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TeE]*")  # a number or a date
 
 
+@dataclass(frozen=True)
+class Cells:
+    names: list[str]
+    columns: list[pa.ChunkedArray]  # text, or numbers where the format stores them
+    first_row: int  # the number that a spreadsheet would show beside the first cells
+    separator: str = ""
+    notes: tuple[str, ...] = ()
+
+
 def split(text: str, separator: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def find_separator(head: str) -> str:
-    """The one that gives most rows the same number of cells."""
+    """The one that splits a long run of rows evenly, from earliest on: a mark inside the cells misses the header."""
+    runs = {separator: _longest_run(head, separator) for separator in SEPARATORS}
+    longest = max(map(len, runs.values()))
+    if not longest:
+        rows = [row for row in islice(split(head, " "), HEAD_ROWS) if row]
+        return " " if len(set(map(len, rows))) == 1 and not all(map(_wordy, rows)) else ","
 
-    def regularity(separator: str) -> int:
-        try:
-            rows = [row for row in islice(split(head, separator), HEAD_ROWS) if len(row) > 1]
-        except csv.Error:
-            return 0
-        # Ragged rows count too, or a mark inside the cells of one column could win over a ragged file's separator.
-        return 2 * len(rows) + max(Counter(map(len, rows)).values(), default=0)
+    def start(separator: str) -> int:
+        usual = mode(width for _, width in runs[separator])
+        return next(line for line, width in runs[separator] if width >= usual)
 
-    return max(SEPARATORS, key=regularity)
+    return min((separator for separator, run in runs.items() if 2 * len(run) > longest), key=start)
+
+
+def _longest_run(head: str, separator: str) -> list[tuple[int, int]]:
+    """Of rows with several cells, each as its place and its number of cells. Empty lines do not end a run."""
+    try:
+        rows = [(place, len(row)) for place, row in enumerate(islice(split(head, separator), HEAD_ROWS)) if any(row)]
+    except csv.Error:
+        return []
+    return max((list(run) for several, run in groupby(rows, lambda row: row[1] > 1) if several), key=len, default=[])
 
 
 def find_header(source: Source, top: list[list[str]]) -> int:
@@ -44,26 +66,21 @@ def find_header(source: Source, top: list[list[str]]) -> int:
     if not rows:
         raise InputError(f"{source.path} is empty; name a file with a header and rows")
     places = list(rows)
-    filled = {place: {index for index, cell in enumerate(row) if cell} for place, row in rows.items()}
-    lower = [len(filled[place]) for place in places[len(places) // 2 :]]
-    usual = sorted(lower)[len(lower) // 2]
-    for place, following in pairwise(places):
+    filled = {place: sum(map(bool, row)) for place, row in rows.items()}
+    usual = median_high(filled[place] for place in places[len(places) // 2 :])
+    last_figures = max((place for place in places if not _wordy(rows[place])), default=0)
+    for place, following in zip(places, [*places[1:], places[-1]], strict=True):
         row, below = rows[place], rows[following]
-        named = len(filled[place]) + (not row[0] and len(filled[place]) > 1)  # an index column has no name
-        if named < usual and not (named > max(2, usual / 2) and not _wordy(below)):
+        named = filled[place] + (not row[0] and filled[place] > 1)  # an index column has no name
+        if named < usual and (named <= max(2, usual / 2) or _wordy(below)):
             continue
-        if _wordy(below) and not all(_wordy(rows[later]) for later in places if later > following):
-            apart, comment = following > place + 1, row[0].startswith("#")
-            if len(filled[following]) >= named and (
-                apart or comment or len(filled[following]) > named or not _wordy(row)
-            ):
-                continue
+        header_below = _wordy(below) and following < last_figures and filled[following] >= named
+        like_a_title = following > place + 1 or row[0].startswith("#") or row[0].endswith(":") or not _wordy(row)
+        if header_below and (like_a_title or filled[following] > named):
+            continue
         if _is_data(row, below):
             break
         return place
-    else:
-        if len(places) <= 2 and not _is_data(rows[places[0]], rows[places[-1]]):
-            return places[0]
     raise InputError(
         f"{source.path} seems to have no row that names its columns; add one, or set {setting('header_row', 'N')}"
     )
@@ -71,6 +88,14 @@ def find_header(source: Source, top: list[list[str]]) -> int:
 
 def _wordy(row: list[str]) -> bool:
     return not any(map(FIGURE.fullmatch, row))
+
+
+def is_units(row: list[str], below: list[str]) -> bool:
+    """A row under the header with words such as kWh above several figures, and nothing above text but the like."""
+    pairs = [(cell, bool(FIGURE.fullmatch(under))) for cell, under in zip(row, below, strict=True) if cell]
+    units = [cell for cell, figure in pairs if figure and cell.lower() not in ("na", "n/a", "nan", "null")]
+    others = [cell for cell, figure in pairs if not figure and cell[0] not in "-[("]
+    return _wordy(row) and len(units) > 1 and not others
 
 
 def _is_data(row: list[str], below: list[str]) -> bool:

@@ -35,3 +35,4 @@ def check_table(path: Path, rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(f"{path} has {columns:,} columns and the limit is {MAX_COLUMNS:,}; use an .npz file")
     check_values(path, rows * columns, MAX_CELLS)
+    check_unpacked(path, rows * columns)

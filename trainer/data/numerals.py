@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-UNIT = r"[$€£¥₹%]"
+UNITS = "%$€£¥₹"
+UNIT = f"[{UNITS}]"
+PER_CENT = 1
 DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # a fraction or a thousand
 
 
@@ -14,7 +16,7 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def bare(cells: pa.Array) -> pa.Array:
     """Without units, with plain signs, and with a space for any mark that only ever groups digits."""
-    if not matches(cells, r"[^-+\d.,]").any():
+    if not matches(cells, r"[^-+\d.,]|-$").any():
         return cells
     for pattern, plain in (
         (r"[\x{a0}\x{202f}\x{2009}'\x{2019}]", " "),
@@ -25,6 +27,14 @@ def bare(cells: pa.Array) -> pa.Array:
     ):
         cells = pc.replace_substring_regex(cells, pattern, plain)
     return cells
+
+
+def units(cells: pa.Array) -> np.ndarray:
+    """Each cell's currency or per cent sign, as its place in UNITS from 1, or 0."""
+    found = np.zeros(len(cells), np.int8)
+    for place, unit in enumerate(UNITS if matches(cells, UNIT).any() else "", 1):
+        found[matches(cells, f"[{unit}]")] = place
+    return found
 
 
 def fits(cells: pa.Array, decimal: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """How rows become tensors. A Recipe is public; the Statistics that go with it are not."""
 
 import math
+import unicodedata
 from collections import Counter
 from typing import Annotated, Literal, Self
 
@@ -19,8 +20,8 @@ Side = Annotated[int, Field(ge=1, le=1024)]
 
 
 def key(name: str) -> str:
-    """Names of columns, categories and classes match whatever their case and spacing."""
-    return " ".join(name.split()).casefold()
+    """Names of columns, categories and classes match whatever their case, spacing and form of accents."""
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 class Range(Schema):

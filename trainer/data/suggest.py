@@ -34,7 +34,7 @@ def suggest(table: Table, target: str | None, horizon: int | None) -> Suggestion
     goal = table[target or _usual_target(table)]
     if goal.kind not in ("number", "text"):
         raise InputError(f"the column {goal.name!r} holds neither numbers nor classes; choose another --target")
-    found = Suggestion({"target": goal.name, "predicts": predicts(goal)}, list(table.notes))
+    found = Suggestion({"target": goal.name, "predicts": predicts(goal)}, table.notes)
     if found.settings["predicts"] == "class":
         classes = found.settings["classes"] = levels(goal)
         if len(classes) > max(MOST_CATEGORIES, len(table) / 2):

@@ -1,6 +1,7 @@
 """A CSV, TSV, workbook or Parquet file as typed columns."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer.data import dates
+from trainer.data import dates, layout
 from trainer.data.column import Column
 from trainer.data.examples import positions
-from trainer.data.formats import Cells, read_cells
+from trainer.data.formats import read_cells
 from trainer.data.recipe import key
 from trainer.data.source import Source
 from trainer.errors import InputError
 
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+REMARK = re.compile(r"^[#*(©]|: |^(\S+ ){4}|^(?i:source|note|end of)|\brows\b")
 MOST_FOOTNOTES = 20
 
 
@@ -33,7 +35,7 @@ class Table:
     `rows` numbers the rows as a spreadsheet would. `notes` says what was left out or assumed.
     """
 
-    def __init__(self, source: Source, cells: Cells) -> None:
+    def __init__(self, source: Source, cells: layout.Cells) -> None:
         self.source, self.notes, self._separator = source, list(cells.notes), cells.separator
         named = [
             (" ".join(name.split()) or f"column {place}", column)
@@ -45,8 +47,8 @@ class Table:
         for place, name in enumerate(self.names):
             self._places.setdefault(key(name), []).append(place)
         self.rows = np.arange(len(cells.columns[0]) if cells.columns else 0) + cells.first_row
-        if named and len(self):
-            self._keep(self._body() if cells.first_row > 1 else np.ones(len(self), bool))
+        if named and len(self) and cells.first_row > 1:  # a file with a header row may have other rows that are no data
+            self._keep(self._body())
         if not named or not len(self):
             raise InputError(f"{source.path} has no rows; name a file with a header and rows below it")
         for name, value in source.where.items():
@@ -98,14 +100,18 @@ class Table:
             raise InputError(f"{where}: {', '.join(names)} do not make a time; correct the row, or the order of time")
         return np.where(known, start + np.where(known, seconds, 0).astype(np.int64), dates.NAT)
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def _column(self, place: int) -> Column:
-        return Column(self.names[place], self._columns[place], self.rows, self.source, self._usual_decimal)
+        return Column(self.names[place], self._columns[place], self)
 
     @cached_property
     def _decimal_proofs(self) -> set[str]:
         return set().union(*(column.decimal_proofs() for column in self))
 
-    def _usual_decimal(self, mark: str) -> str:
+    def usual_decimal(self, mark: str) -> str:
         """For a column like 1.234 or 1,234 throughout. Semicolons hint at decimal commas, and prove nothing."""
         if len(self._decimal_proofs) == 1:
             return min(self._decimal_proofs)
@@ -116,8 +122,8 @@ class Table:
             self.rows, self._columns = self.rows[mask], [column.filter(mask) for column in self._columns]
 
     def _body(self) -> np.ndarray:
-        """Which rows hold data: not the empty ones, a repeated header, or totals and remarks at the foot."""
-        empty, header = np.arange(len(self)), np.arange(len(self))
+        """Which rows hold data: not empty ones, units, a repeated header, or totals and remarks at the foot."""
+        empty = header = np.arange(len(self))
         for name, column in zip(self.names, self._columns, strict=True):
             if len(empty):
                 empty = empty[_blank(column.take(empty))]
@@ -128,16 +134,22 @@ class Table:
         body[empty] = body[header] = False
         if len(header):
             self.notes.append(f"left out {len(header):,} rows that repeat the header")
-        filled = np.flatnonzero(body)
-        for place in filled[:0:-1][:MOST_FOOTNOTES].tolist():
-            cells = [str(column[place].as_py() or "").strip() for column in self._columns]
-            remark = len(cells) > 1 and not any(cells[1:]) and " " in cells[0] and not cells[0][0].isdigit()
+        filled = np.flatnonzero(body).tolist()
+        if len(filled) > 2 and layout.is_units(self._row(filled[0]), self._row(filled[1])):
+            body[filled[0]] = False
+            self.notes.append(f"left out row {self.rows[filled[0]]} as units")
+        for place in filled[:0:-1][:MOST_FOOTNOTES]:
+            cells = self._row(place)
             first = next(filter(None, cells), "")
+            remark = len(cells) > 1 and not any(cells[1:]) and REMARK.search(first)
             if not (remark or (key(first).rstrip(":") in TOTALS and self._once(cells.index(first), first))):
                 break
             body[place] = False
             self.notes.append(f"left out row {self.rows[place]} ({first[:40]!r}) as a footer")
         return body
+
+    def _row(self, place: int) -> list[str]:
+        return [str(cells[place].as_py()).strip() if cells[place].is_valid else "" for cells in self._columns]
 
     def _once(self, place: int, cell: str) -> bool:
         return pc.sum(pc.match_substring(self._columns[place], cell)).as_py() == 1

@@ -1,18 +1,146 @@
 """The buyer's side: from the [model] settings to a graph and its starting weights."""
 
+import difflib
+import inspect
+import math
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
 from trainer.data.recipe import Recipe
+from trainer.errors import InputError
+from trainer.models import layers
+from trainer.models import operations as ops
 from trainer.models.graph import Graph
+from trainer.models.network import build
 from trainer.models.presets import preset
 from trainer.models.randomness import seeded
-from trainer.models.settings import ModelSettings
-from trainer.tensors import Weights
+from trainer.models.settings import BUILT_IN, ModelSettings
+from trainer.models.tracing.recorder import place, trace
+from trainer.models.values import TensorSpec
+from trainer.tensors import Weights, check_layout, layout
 
 
 def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Graph, Weights]:
     with seeded(settings.seed):
-        graph, weights = preset(settings, recipe)
-    if recipe.has_reference:
-        weights["output.weight"].zero_()
+        if settings.architecture in BUILT_IN:
+            graph, weights = preset(settings, recipe)
+            names = set(weights)
+        else:
+            file, _, function = settings.architecture.rpartition(":")
+            graph, weights, names = _own_model(base_dir / Path(file).expanduser(), function, recipe)
+    graph.check(recipe)
+    if recipe.classifies:
+        graph = _giving_logits(graph)
+    graph = graph.freezing(_matching(graph, settings.frozen))
+    if settings.weights:
+        weights = _starting_weights(base_dir / Path(settings.weights).expanduser(), graph, names - set(weights))
+    elif recipe.has_reference:
+        for name in set(graph.learned) & {f"{layer}.{role}" for layer in _heads(graph) for role in ("weight", "bias")}:
+            weights[name].zero_()
+    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all() and name in graph.trained]:
+        raise InputError(f"the starting value of {broken[0]} is not finite; start from other weights")
+    build(graph, weights)
     return graph, weights
+
+
+def _own_model(path: Path, function: str, recipe: Recipe) -> tuple[Graph, Weights, set[str]]:
+    """The one place where a model's code runs: the buyer's own file, on the buyer's own machine."""
+    if not path.is_file():
+        raise InputError(f"there is no model file {path}; check the path")
+    with _users_code(path, "loading it"):
+        make = runpy.run_path(str(path), run_name=path.stem.replace(".", "_") + "_model").get(function)
+        if not callable(make):
+            raise InputError(f"{path} has no function {function}; add one that returns a torch.nn.Module")
+        known = {"input_shape": recipe.input_shape, "inputs": math.prod(recipe.input_shape), "outputs": recipe.outputs}
+        asked = [name for name, each in inspect.signature(make).parameters.items() if each.default is each.empty]
+        model = make(**{name: known[name] for name in asked if name in known})
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{function} in {path} returns a {type(model).__name__}; return a torch.nn.Module")
+    shape = ", ".join(map(str, ("rows", *recipe.input_shape)))
+    with _users_code(path, f"running it on {recipe.input_dtype} of shape ({shape})"):
+        return *trace(model.cpu().float(), TensorSpec(recipe.input_shape, recipe.input_dtype)), set(model.state_dict())
+
+
+@contextmanager
+def _users_code(path: Path, doing: str) -> Iterator[None]:
+    """It may import the files beside it. What it prints stays out of a command's results."""
+    folder = str(path.parent.resolve())
+    sys.path.insert(0, folder)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        where = place(traceback.extract_tb(error.__traceback__)[2:])
+        problem = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise InputError(f"{path.name}: {doing} raised {problem}{where}; correct the model") from None
+    finally:
+        sys.path.remove(folder)
+
+
+def _giving_logits(graph: Graph) -> Graph:
+    """Losses and scores read outputs as logits, so a closing softmax gives the logarithms of its probabilities."""
+    *rest, last = graph.nodes
+    if not isinstance(last, ops.Softmax):
+        return graph
+    return Graph(
+        input=graph.input, nodes=(*rest, last.model_copy(update={"log": True})), loose=graph.loose, frozen=graph.frozen
+    )
+
+
+def _matching(graph: Graph, patterns: tuple[str, ...]) -> Iterator[str]:
+    for pattern in patterns:
+        found = [name for name in graph.tensors if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
+        if not found:
+            known = list(dict.fromkeys(name.rpartition(".")[0] or name for name in graph.tensors))
+            close = difflib.get_close_matches(pattern, known) or known[:8]
+            raise InputError(
+                f"the model has nothing called {pattern} to freeze; name a layer, such as {', '.join(close)}"
+            )
+        yield from found
+
+
+def _heads(graph: Graph) -> set[str]:
+    """The last layers: those that can be zeroed to make the output 0, and still learn."""
+    heads: list[set[str]] = [set()]
+    for node in graph.nodes:
+        found = [heads[index] for index in node.inputs]
+        function = getattr(node, "function", "")
+        if isinstance(node, layers.Layer) or function in ("relu", "abs", "sqrt", "log", "pow"):
+            heads.append({node.name} if isinstance(node, layers.Linear | layers.Conv) else set())
+        elif function in ("add", "sub") or isinstance(node, ops.Concat):
+            heads.append(set().union(*found))
+        else:  # one factor of a product is enough, and with two at zero neither would learn
+            heads.append(next(filter(None, found[:1] if function == "div" else found), set()))
+    return heads[-1]
+
+
+def _starting_weights(path: Path, graph: Graph, aliases: set[str]) -> Weights:
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        found = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or 'it is damaged'}; check the file") from None
+    except Exception:  # torch and safetensors raise many kinds, for damage and for objects that are not tensors
+        found = None
+    for key in ("state_dict", "model_state_dict", "model"):
+        found = found[key] if isinstance(found, dict) and isinstance(found.get(key), dict) else found
+    if not isinstance(found, dict) or not all(isinstance(k, str) and isinstance(v, Tensor) for k, v in found.items()):
+        raise InputError(f"{path} is not plain weights; save model.state_dict() with safetensors or torch.save")
+    weights = {name: t.float() if t.is_floating_point() else t for name, t in found.items() if name not in aliases}
+    try:
+        check_layout(layout(weights), graph.tensors)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return {name: weights[name].detach().clone(memory_format=torch.contiguous_format) for name in graph.tensors}

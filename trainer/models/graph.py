@@ -5,7 +5,7 @@ treats each row of a batch apart from the others, and nothing has been allocated
 """
 
 import keyword
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -27,6 +27,7 @@ MAX_PARAMETERS = 2**26
 MAX_ACTIVATIONS = 2**26
 MAX_FLOPS = 2**34
 MAX_STEPS = 2**14
+UNNAMED = "_node"  # starts the names of modules and constants that the state dict does not show
 
 Node = Annotated[
     layers.Linear | layers.Conv | layers.BatchNorm | layers.LayerNorm | layers.GroupNorm | layers.Embedding
@@ -60,15 +61,10 @@ class Analysis:
         need(len(node.inputs) in node.arity, "it has the wrong number of inputs")
         need(all(index < len(self.values) for index in node.inputs), "it uses a later node")
         inputs = [self.values[index] for index in node.inputs]
-        if isinstance(node, ops.Pick):
-            need(isinstance(inputs[0], tuple) and node.index < len(inputs[0]), "there is no such result")
-            self.values.append(inputs[0][node.index])
+        if isinstance(node, ops.Pick | ops.Stored):
+            self.values.append(node.infer(*inputs))
             return
         need(all(isinstance(value, Value) for value in inputs), "it needs a pick before it")
-        if isinstance(node, ops.Stored):
-            need(node.name in self.loose, "there is no such tensor")
-            self.values.append(Value(*self.loose[node.name]))
-            return
         found = node.infer(*inputs)
         results = found if isinstance(found, tuple) else (found,)
         need(results[0].rank <= MAX_RANK, f"its result has over {MAX_RANK} dimensions")
@@ -103,11 +99,6 @@ def _limit(count: int, most: int, what: str) -> None:
     need(count <= most, f"the model has over {most:,} {what}")
 
 
-def _prefixes(name: str) -> Iterator[str]:
-    while name := name.rpartition(".")[0]:
-        yield name
-
-
 class Graph(Schema):
     """The last node is the output, of shape (rows, outputs)."""
 
@@ -134,14 +125,16 @@ class Graph(Schema):
         last = self.analysis.values[-1]
         fits = isinstance(last, Value) and last == Value((1, *last.shape[-1:]), "float32", 0) and last.rank == 2
         need(fits, "the model's output is not float32 of shape (rows, outputs); change its last step")
-        leaves = self.loose.keys() | self.analysis.settings.keys()
-        for name in leaves:
-            plain = not any(keyword.iskeyword(part) or part.startswith("__") for part in name.split("."))
-            need(plain and leaves.isdisjoint(_prefixes(name)), f"{name} cannot name a layer or tensor; rename it")
+        for name in self.loose.keys() | self.analysis.settings.keys():
+            plain = not any(keyword.iskeyword(part) or part.startswith(("__", UNNAMED)) for part in name.split("."))
+            need(plain, f"{name} cannot name a layer or tensor; rename it")
         need(self.loose.keys().isdisjoint(self.analysis.settings), "a layer and a tensor share a name; rename one")
         frozen = set(self.frozen)
         need(frozen <= self.tensors.keys(), "a frozen tensor is not in the model; remove it")
         for node in self.nodes:
+            if isinstance(node, ops.Stored):
+                need(self.tensors.get(node.name) == node.spec, f"{node.name} is not among the tensors; add it")
+                need(node.name not in self.statistics, f"{node.name} is used outside BatchNorm; freeze its layer")
             if isinstance(node, layers.BatchNorm):
                 held = {f"{node.name}.{name}" in frozen for name in layers.STATISTICS}
                 need(len(held) == 1, f"only some statistics of {node.name} are frozen; freeze all or none")
@@ -151,12 +144,16 @@ class Graph(Schema):
         return self
 
     def _learns(self) -> bool:
-        owners = {name if name in self.loose else name.rpartition(".")[0] for name in self.learned}
+        owners = {*self.learned, *(name.rpartition(".")[0] for name in self.learned if name not in self.loose)}
         learns = [False]
         for node, value in zip(self.nodes, self.analysis.values[1:], strict=True):
             passes = getattr(value, "dtype", "float32") == "float32" and getattr(node, "function", "") != "detach"
             learns.append(passes and (getattr(node, "name", "") in owners or any(learns[i] for i in node.inputs)))
         return learns[-1]
+
+    def freezing(self, names: Iterable[str]) -> "Graph":
+        frozen = {*self.frozen, *names}
+        return Graph.parse(dict(self.model_dump(), frozen=[n for n in self.tensors if n in frozen]), "the model")
 
     def check(self, recipe: "Recipe") -> None:
         """Refuse a recipe whose rows or targets this model does not fit."""

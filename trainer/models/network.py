@@ -4,7 +4,6 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from trainer.errors import InputError
 from trainer.models import layers
 from trainer.models import operations as ops
-from trainer.models.graph import Graph
+from trainer.models.graph import UNNAMED, Graph
 from trainer.models.values import Value
 from trainer.tensors import Weights, check_layout, layout
 
@@ -38,37 +37,33 @@ class Network(nn.Module):
             for node in graph.nodes
             if isinstance(node, layers.BatchNorm) and f"{node.name}.running_mean" in graph.frozen
         ]
-        self._places = [getattr(node, "name", f"_node{number}") for number, node in enumerate(graph.nodes, 1)]
-        placed = set()
+        self._places = [getattr(node, "name", f"{UNNAMED}{number}") for number, node in enumerate(graph.nodes, 1)]
+        parts: dict[str, Any] = {}
         for node, place in zip(graph.nodes, self._places, strict=True):
             if isinstance(node, ops.Constant):
-                values = np.frombuffer(node.raw, np.dtype(node.dtype).newbyteorder("<")).astype(node.dtype)
-                self.register_buffer(place, torch.from_numpy(values).reshape(node.shape), persistent=False)
-            elif isinstance(node, layers.Layer | ops.Dropout) and place not in placed:
-                placed.add(place)
-                parent, name = self._vacancy(place)
-                parent.add_module(name, _module(node, graph.analysis.values[node.inputs[0]]))
+                parts[place] = nn.Buffer(torch.from_numpy(node.array()), persistent=False)
+            elif isinstance(node, layers.Layer | ops.Dropout) and place not in parts:
+                parts[place] = _module(node, graph.analysis.values[node.inputs[0]])
         for place, spec in graph.loose.items():
-            parent, name = self._vacancy(place)
-            tensor = torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype))
-            parent.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
+            parts[place] = nn.Parameter(torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype)), requires_grad=False)
+        for place in sorted(parts):
+            self._attach(place, parts[place])
         learned = set(graph.learned)
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(name in learned)
 
-    def _vacancy(self, place: str) -> tuple[nn.Module, str]:
-        """The module that is to hold `place`, and the name there."""
-        parent: nn.Module = self
+    def _attach(self, place: str, part: Any) -> None:
+        parent: Any = self
         *path, last = place.split(".")
         for name in path:
             if not hasattr(parent, name):
                 parent.add_module(name, nn.Module())
-            parent = getattr(parent, name)
-            if type(parent) is not nn.Module:
+            parent = parent._modules.get(name)
+            if parent is None:
                 break
-        if hasattr(parent, last) or (path and type(parent) is not nn.Module):
+        if parent is None or hasattr(parent, last):
             raise InputError(f"torch keeps a part of the name {place} for itself; rename that layer or tensor")
-        return parent, last
+        setattr(parent, last, part)
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
@@ -82,8 +77,6 @@ class Network(nn.Module):
             inputs = [values[index] for index in node.inputs]
             if node.op in _FUNCTIONS:
                 values.append(_FUNCTIONS[node.op](node, *inputs))
-            elif node.op == "expand":
-                values.append(inputs[0].expand([x.size(0) if size == -1 else size for size in node.shape]))
             elif inputs:
                 values.append(_call(node, attrgetter(place)(self), *inputs))
             else:
@@ -99,6 +92,8 @@ def _call(node: Any, module: nn.Module, x: Tensor, *state: Tensor) -> Any:
             return module(x, *state)
         results = module(x, state or None)
         return results[0], results[1][0], results[1][1]
+    if node.op != "embedding":
+        return module(x)
     try:
         return module(x)
     except IndexError:
@@ -155,9 +150,10 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "softmax": lambda node, x: (torch.log_softmax if node.log else torch.softmax)(x, node.axis),
     "reduce": lambda node, x: getattr(torch, node.function)(x, node.axes, keepdim=True),
     "reshape": lambda node, x: x.reshape(node.shape),
+    "expand": lambda node, x, *rows: x.expand([rows[0].size(0) if rows and n == -1 else n for n in node.shape]),
     "permute": lambda node, x: x.permute(node.axes),
     "slice": lambda node, x: x[(*[slice(None)] * node.axis, slice(node.start, node.stop, node.step))],
-    "gather": lambda node, x, index: torch.gather(x, node.axis, index),
+    "gather": lambda node, x, index: torch.gather(x, node.axis, index % x.size(node.axis)),
     "concat": lambda node, *parts: torch.cat(parts, node.axis),
     "matmul": lambda node, a, b: torch.matmul(a, b),
     "pad": lambda node, x: functional.pad(x, node.widths, node.mode, node.fill),

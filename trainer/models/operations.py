@@ -64,11 +64,15 @@ class Operation(Schema):
 
 
 class Stored(Operation):
-    """A parameter or buffer that belongs to no layer."""
+    """A tensor of the state dict."""
 
     arity = (0,)
     op: Literal["stored"] = "stored"
     name: Name
+    spec: TensorSpec
+
+    def infer(self, *inputs: Value) -> Value:
+        return Value(*self.spec)
 
 
 class Pick(Operation):
@@ -76,6 +80,10 @@ class Pick(Operation):
 
     op: Literal["pick"] = "pick"
     index: int = Field(ge=0, le=2)
+
+    def infer(self, *inputs: Any) -> Value:
+        need(isinstance(inputs[0], tuple) and self.index < len(inputs[0]), "there is no such result")
+        return inputs[0][self.index]
 
 
 class Constant(Operation):
@@ -88,6 +96,11 @@ class Constant(Operation):
     @property
     def raw(self) -> bytes:
         return base64.b64decode(self.data, validate=True)
+
+    def array(self) -> Any:
+        import numpy as np
+
+        return np.frombuffer(self.raw, np.dtype(self.dtype).newbyteorder("<")).astype(self.dtype).reshape(self.shape)
 
     def infer(self, *inputs: Value) -> Value:
         need(len(self.raw) == TensorSpec(self.shape, self.dtype).nbytes, "its data does not fill its shape")
@@ -179,16 +192,20 @@ class Reshape(Operation):
 
 
 class Expand(Operation):
+    """A first input without rows can get them from a second input, which is the model's own."""
+
+    arity = (1, 2)
     op: Literal["expand"] = "expand"
     shape: BatchShape
 
     def infer(self, *inputs: Value) -> Value:
         x = inputs[0]
-        need(self.shape.count(-1) <= 1, MIXES_ROWS)
         rows = self.shape.index(-1) if -1 in self.shape else None
-        target = Value(tuple(map(abs, self.shape)), x.dtype, rows)
-        need(x.rank == target.rank and broadcast(x, target) == target, "its input does not fit the new shape")
-        return target
+        need(self.inputs[1:] == ((0,) if x.rows is None and rows is not None else ()), "it has the wrong inputs")
+        target = Value(tuple(map(abs, self.shape)), x.dtype, rows if x.rows is None else None)
+        result = broadcast(x, target)
+        need(x.rank == target.rank and result.batch_shape == self.shape, "its input does not fit the new shape")
+        return result
 
 
 class Permute(Operation):
@@ -216,7 +233,7 @@ class Slice(Operation):
 
 
 class Gather(Operation):
-    """torch.gather, with an index that matches the source on every other axis."""
+    """torch.gather, with an index that matches the source on every other axis and wraps around."""
 
     arity = (2,)
     op: Literal["gather"] = "gather"

@@ -26,6 +26,8 @@ TIMEOUT = 30
 PAUSES = (0.1, 0.3, 1.0, 3.0)  # before each new try of a node that is busy or lost the reply
 RATE_LIMITED = (429, -32005, -32007)
 WIDEST_LOG_RANGE = 1_000_000
+BATCH = 10  # requests; hosted nodes cap a batch's size
+DEVELOPMENT_CHAINS = (1337, 31337)  # Ganache, Anvil
 
 
 class Block(NamedTuple):
@@ -67,6 +69,11 @@ class Chain:
 
     def rpc(self, method: str, *params: Any, retry: bool = True) -> Any:
         return self._ask([(method, params)], retry)[0]
+
+    def each(self, method: str, arguments: Sequence[Any]) -> list[Any]:
+        """One method's result for each argument, asked in batches."""
+        batches = (arguments[first : first + BATCH] for first in range(0, len(arguments), BATCH))
+        return [result for batch in batches for result in self._ask([(method, (argument,)) for argument in batch])]
 
     def block(self, number: int | str = "latest") -> Block:
         return _block(self.rpc("eth_getBlockByNumber", _tag(number), False), self.name)

@@ -40,13 +40,19 @@ class Profile(Schema):
 
 def load(folder: Path | None = None, **flags: object) -> Profile:
     path = (folder or home()) / "profile.toml"
-    stored = read_toml(path) if path.exists() else {}
+    saved = stored(folder).model_dump(exclude_unset=True)
     settings = Profile.model_fields.keys() - {"version", "devnet"}  # these two describe the file
     variables = {name: os.environ.get(f"FEDMARKET_{name.upper()}") for name in settings}
     given = {name: value for layer in (variables, flags) for name, value in layer.items() if value not in (None, "")}
-    if stored.get("devnet") and given.get("rpc", stored.get("rpc")) != stored.get("rpc"):
-        stored |= {"devnet": False, "confirmations": None}  # what is safe on a devnet must not follow to another chain
-    return Profile.parse(stored | given, f"settings ({path} and FEDMARKET_*)")
+    if saved.get("devnet") and given.get("rpc", saved.get("rpc")) != saved.get("rpc"):
+        saved |= {"devnet": False, "confirmations": None}  # what is safe on a devnet must not follow to another chain
+    return Profile.parse(saved | given, f"settings ({path} and FEDMARKET_*)")
+
+
+def stored(folder: Path | None = None) -> Profile:
+    """The profile alone, whatever flags and variables say."""
+    path = (folder or home()) / "profile.toml"
+    return Profile.parse(read_toml(path) if path.exists() else {}, str(path))
 
 
 def save(profile: Profile, folder: Path | None = None) -> None:

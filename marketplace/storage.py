@@ -97,6 +97,9 @@ class Storage:
             if found["Name"] == pin:  # Kubo also lists each name that merely contains it
                 self._request("/pin/rm", pinned)
 
+    def release_remotely(self, service: str, pin: str) -> None:
+        self._request("/pin/remote/rm", decoder="none", service=service, name=pin, force=True)
+
     def _request(self, path: str, *arguments: str, decoder: str = "json", **options: Any) -> Any:
         with self._client() as client:
             reply = client._client.request(path, arguments, decoder=decoder, opts=options)

@@ -13,6 +13,7 @@ SCORE_SCALE = 10**9
 POINT_BYTES = 3
 MAX_SELLERS = 1000
 MAX_COMMITTEE = 16
+STATES = ("enrolling", "failed", "training", "deciding", "overdue", "finished", "settled", "cancelled")
 
 
 class Stage(IntEnum):
@@ -130,3 +131,8 @@ def to_chain_score(signed: float) -> int:
     if not abs(signed) * SCORE_SCALE < 2**71:
         raise InputError(f"a score of {abs(signed):g} is too large for the chain; give the target in larger units")
     return round(signed * SCORE_SCALE)
+
+
+def from_chain_score(score: int) -> float:
+    """In the metric's own units. No metric is negative, so the sign only says which way is better."""
+    return abs(score) / SCORE_SCALE

@@ -14,7 +14,7 @@ from eth_utils import keccak
 from filelock import FileLock
 
 from marketplace.abi import Call, erc20
-from marketplace.chain import Chain, NodeError
+from marketplace.chain import DEVELOPMENT_CHAINS, Chain, NodeError
 from marketplace.errors import Refused, Unavailable
 from marketplace.files import write_private
 from marketplace.keys import Account
@@ -28,7 +28,6 @@ SPARE_GAS = 45_000  # an endorsement that turns out to be the deciding one does 
 REMEMBERED = 8  # landed transactions kept, to send again should a reorganisation drop them
 RAISE_AFTER_BLOCKS = 3
 PATIENCE = 300
-DEVELOPMENT_CHAINS = (1337, 31337)  # Ganache, Anvil
 
 
 class Entry(Schema):

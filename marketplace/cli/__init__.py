@@ -6,6 +6,7 @@ Command modules import web3 and torch inside the commands that need them, so tha
 import importlib
 import pkgutil
 import sys
+from collections.abc import Sequence
 
 import click
 
@@ -32,9 +33,9 @@ def fedmarket() -> None:
     """Pay for training on data that its owners keep."""
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        sys.exit(fedmarket(prog_name="fedmarket", standalone_mode=False))
+        sys.exit(fedmarket(arguments, prog_name="fedmarket", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.UsageError as error:

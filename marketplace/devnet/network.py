@@ -15,7 +15,7 @@ from marketplace.devnet.processes import HOST
 from marketplace.files import write_private
 from marketplace.profile import Profile
 from trainer.errors import InputError
-from trainer.schema import Schema, read_toml
+from trainer.schema import Schema
 
 AGGREGATORS = 3
 
@@ -47,7 +47,7 @@ class Devnet:
     @property
     def profile(self) -> Profile:
         """As stored, whatever FEDMARKET_* variables say."""
-        return _stored(self.folder)
+        return profiles.stored(self.folder)
 
     def up(
         self,
@@ -87,7 +87,7 @@ class Devnet:
                     self._point_profile(Profile.parse({}, "devnet"))
 
     def status(self) -> dict[str, Any]:
-        chain, ipfs, deployed = self.chain, self.ipfs, _stored(self.chain.folder)
+        chain, ipfs, deployed = self.chain, self.ipfs, profiles.stored(self.chain.folder)
         return {
             "running": chain.running and ipfs.running,
             "chain": chain.name,
@@ -112,7 +112,7 @@ class Devnet:
         )
         if restarted:
             genesis.resume_clock(endpoints)
-        ready = genesis.provision(node, endpoints, self.folder, known=[self.profile, _stored(node.folder)])
+        ready = genesis.provision(node, endpoints, self.folder, known=[self.profile, profiles.stored(node.folder)])
         profiles.save(ready, node.folder)
         self._point_profile(ready)
 
@@ -150,8 +150,3 @@ class Devnet:
 def account_names(sellers: int) -> list[str]:
     aggregators = [f"aggregator-{number + 1}" for number in range(AGGREGATORS)]
     return ["buyer", *aggregators, *(f"seller-{number + 1}" for number in range(sellers))]
-
-
-def _stored(folder: Path) -> Profile:
-    path = folder / "profile.toml"
-    return Profile.parse(read_toml(path) if path.exists() else {}, str(path))

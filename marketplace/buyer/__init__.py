@@ -1,0 +1,1 @@
+"""A buyer of training."""

@@ -1,0 +1,85 @@
+"""`fedmarket aggregator`: serving in committees."""
+
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+import click
+
+from marketplace.cli.options import Amount, account_options, device_option, network_options, open_library, open_party
+from marketplace.cli.output import json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from marketplace.profile import Profile
+
+
+@click.group()
+def aggregator() -> None:
+    """Check, average and value sellers' updates for a fee."""
+
+
+@aggregator.command()
+@account_options
+@json_option
+def register(profile: "Profile", as_json: bool) -> None:
+    """Announce your encryption key, so that buyers can name you. Repeating this sends nothing."""
+    party = open_party(profile)
+    new = party.register()
+    if as_json:
+        print_json({"address": party.address, "key": party.key.hex(), "new": new})
+    else:
+        click.echo(f"{party.address} is {'now' if new else 'already'} registered.")
+
+
+@aggregator.command("list")
+@network_options
+@json_option
+def list_(profile: "Profile", as_json: bool) -> None:
+    """List the registered aggregators. Anyone can register: name only those that you know."""
+    from marketplace import keys
+
+    index, names = open_library(profile).market.index, keys.names()
+    rows = [
+        {"address": address, "name": names.get(address), "tasks": len(index.events_by(address, "Accepted"))}
+        for address in dict.fromkeys(event.args["aggregator"] for event in index.registrations())
+    ]
+    if as_json or rows:
+        (print_json if as_json else print_table)(rows)
+    else:
+        click.echo("No aggregators yet. Each runs `fedmarket aggregator register`.")
+
+
+@aggregator.command()
+@click.option("--trust", multiple=True, metavar="ADDRESS", help="A buyer to work for, or anyone. Repeatable.")
+@click.option("--least-fee", type=Amount(), default="0", help="Whole tokens that a round must pay you.")
+@click.option("--max-bond", type=Amount(), help="The largest bond to lock, in whole tokens.")
+@click.option("--pay-to", metavar="ADDRESS", help="Where fees and bonds go, if not to this account.")
+@device_option
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Spread valuation over this Dask cluster. It sees all that you do."
+)
+@account_options
+def run(
+    trust: tuple[str, ...],
+    least_fee: Decimal,
+    max_bond: Decimal | None,
+    pay_to: str | None,
+    device: str,
+    scheduler: str | None,
+    profile: "Profile",
+) -> None:
+    """Accept the tasks that name you, decide their rounds, settle them, and claim the fees.
+
+    It registers first if need be. On a devnet, the devnet's own accounts are trusted by default.
+    """
+    from marketplace.cli.serving import serve
+    from marketplace.trust import Trust
+
+    party = open_party(profile)
+    buyers = Trust(trust, party.market.chain, "buyer")
+    party.register()
+
+    from marketplace.aggregator.daemon import Aggregator, Conditions
+    from trainer.devices import resolve
+
+    conditions = Conditions(buyers, least_fee, max_bond)
+    serve(Aggregator(party, conditions, pay_to=pay_to, device=str(resolve(device)), scheduler=scheduler))

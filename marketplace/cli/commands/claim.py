@@ -1,0 +1,51 @@
+"""`fedmarket claim`."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from marketplace.cli.options import account_options, open_party
+from marketplace.cli.output import json_option, plain, print_json
+from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.profile import Profile
+
+
+@click.command()
+@click.argument("numbers", metavar="[TASK]...", type=click.IntRange(1), nargs=-1)
+@click.option("--to", metavar="ADDRESS", help="Where the tokens go, if not to this account.")
+@account_options
+@json_option
+def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json: bool) -> None:
+    """Take your pay, fees, deposits and refunds from these tasks, or from all.
+
+    A task that is finished or overdue is settled first. It needs only the chain and your key.
+    """
+    from marketplace import keys
+    from marketplace.errors import Refused
+
+    party = open_party(profile)
+    market, claims, refusals = party.market, [], []
+    to = keys.address_of(to) if to else party.address
+    party.catch_up()
+    mine = market.index.tasks_of(party.address)
+    for number in numbers or mine:
+        task = market.pass_deadline(market.task(number))
+        try:
+            task = party.close_and_confirm(task) if task.closable_since is not None and number in mine else task
+            if amount := party.claim(task, to):
+                claims.append({"task": number, "amount": amount, "token": task.terms.token, "to": to})
+                click.echo(plain(f"Task {number}: {market.token(task).text(amount)} to {to}."), err=as_json)
+        except Refused as error:  # one token that blocks the account must not hold up the others
+            refusals.append(f"task {number}: {error}")
+        if party.address == task.terms.buyer and market.clock() > (market.kept_until(task) or float("inf")):
+            with suppress(InputError):  # a buyer has no daemon to unpin its files, and a claim must not need IPFS
+                party.library.release(task)
+    if as_json:
+        print_json(claims)
+    elif not claims and not refusals:
+        click.echo("Nothing to claim; see `fedmarket earnings`.")
+    if refusals:
+        raise InputError(" | ".join(refusals))

@@ -1,0 +1,290 @@
+"""`fedmarket task`: writing, publishing, following and ending tasks."""
+
+import time
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from marketplace.cli.options import Amount, account_options, network_options, open_library, open_party, task_argument
+from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
+from marketplace.cli.reading import reading_options
+from marketplace.terms import STATES, Phase
+from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.party import Party
+    from marketplace.profile import Profile
+    from marketplace.task import Task
+
+file_argument = click.argument("path", metavar="FILE", type=Path)
+force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
+
+
+@click.group()
+def task() -> None:
+    """Write, publish, follow and end tasks."""
+
+
+@task.command()
+@click.option("--data", type=Path, required=True, metavar="FILE", help="Your validation data.")
+@click.option("--target", metavar="COLUMN", help="The column of a table to predict.")
+@click.option("--horizon", type=click.IntRange(0), help="Forecast this many steps ahead; 0 for no forecast.")
+@click.option("--model", metavar="MODEL", help="linear, mlp, cnn, or your own as FILE.py:FUNCTION.")
+@click.option("--weights", type=Path, metavar="FILE", help="Starting weights.")
+@click.option("--freeze", "frozen", multiple=True, metavar="LAYER", help="A layer that is not trained. Repeatable.")
+@click.option("--budget", type=Amount(), help="In whole tokens; 1000 if not set.")
+@click.option("--rounds", type=int, help="The most rounds; 10 if not set.")
+@click.option("--sellers", "max_sellers", type=int, help="Seats; 5 if not set.")
+@click.option("--committee", multiple=True, metavar="ADDRESS", help="An aggregator. Repeatable.")
+@click.option("--out", type=Path, default="task.toml", metavar="FILE", help="The task file to write.")
+@force_option
+@reading_options
+@json_option
+def init(
+    data: Path, out: Path, force: bool, as_json: bool, budget: Decimal | None, rounds: int | None, **options: Any
+) -> None:
+    """Write a commented task file from your validation data."""
+    from marketplace import profile
+    from marketplace.buyer.drafting import task_text
+    from trainer.draft import draft
+
+    _refuse_existing(out, force)
+    choices = {"budget": budget, "rounds": rounds} | {name: options.pop(name) for name in ("max_sellers", "committee")}
+    choices = {name: value for name, value in choices.items() if value not in (None, ())}
+    drafted, devnet = draft(out, data, **options), profile.load().devnet
+    text = task_text(drafted, choices, devnet=devnet)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, encoding="utf-8")
+    result = {"file": str(out)} | {
+        name: getattr(drafted, name) for name in ("metric", "baseline", "least_gain", "target")
+    }
+    (print_json if as_json else print_fields)(result)
+    for note in (*drafted.notes, *(() if devnet or "committee" in choices else ("name a committee under [market]",))):
+        click.echo(plain(f"note: {note}"), err=True)
+
+
+@task.command()
+@file_argument
+@click.option("--rows", type=click.IntRange(1), help="A typical seller's rows; as many as you validate on if not set.")
+@network_options
+@json_option
+def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> None:
+    """Show the baseline, each score's price, fees, gas, uploads and time. Nothing is sent."""
+    from marketplace import quote as quoting
+    from marketplace.buyer.publishing import TaskFile, token_of
+    from marketplace.cli.display import amount, money
+    from marketplace.terms import ZERO_ADDRESS
+    from marketplace.tokens import Token
+
+    file = TaskFile.read(path)
+    token = token_of(open_library(profile).market, file.offer) if profile.rpc else Token(ZERO_ADDRESS, "tokens", 18)
+    terms, units = file.terms(ZERO_ADDRESS, token, file.offer.committee), token._asdict()
+    result = quoting.quote(file, terms, rows or max(len(file.job.validation), file.job.spec.min_samples))
+    if as_json:
+        return print_json(result | {"token": units})
+    print_table([{result["metric"]: row["score"], "price": amount(row["price"], units)} for row in result["prices"]])
+    gas, sizes, seconds = result["gas"], result["upload_bytes"], result["seconds"]
+    click.echo()
+    return print_fields(
+        {
+            "baseline": f"{result['baseline']:.4f}, with noise of up to {result['noise']:.2g}",
+            "escrow": f"{money(result['escrow'], units)}, of which {amount(result['fees'], units):,f} are fees",
+            "gas": f"about {gas['buyer']:,} for you, {gas['each_seller']:,} for each seller, {gas['total']:,} in all",
+            "upload": f"{sizes['buyer'] / 1e6:.2f} MB for you, {sizes['seller_round'] / 1e6:.2f} MB a seller a round",
+            "training": f"about {seconds['training_round']:.2g} s a round for {result['rows']:,} rows on this machine",
+            "deadlines": f"the task ends within {seconds['at_most'] / 3600:,.1f} hours",
+        }
+    )
+
+
+@task.command()
+@file_argument
+@click.option("--again", is_flag=True, help="Publish a file that is already a task as another one.")
+@account_options
+@json_option
+def publish(path: Path, again: bool, profile: "Profile", as_json: bool) -> None:
+    """Escrow the budget and the fees, and offer the task. Repeating this moves no money."""
+    from marketplace.buyer import publishing
+
+    party = open_party(profile)
+    party.library.storage.version()
+    number, new = publishing.publish(party, publishing.TaskFile.read(path), again=again)
+    published = party.market.task(number)
+    if as_json:
+        print_json({"task": number, "new": new, "escrow": published.terms.escrow})
+    elif new:
+        escrow = party.market.token(published).text(published.terms.escrow)
+        click.echo(plain(f"Published task {number}, with {escrow} in escrow. Follow it: fedmarket task watch {number}"))
+    else:
+        click.echo(f"This file is already task {number} ({published.state}); pass --again to publish it once more.")
+
+
+@task.command("list")
+@click.option("--state", type=click.Choice(STATES), help="Only tasks in this state.")
+@click.option("--limit", type=click.IntRange(1), default=20, help="The most tasks to show.")
+@click.option("--before", type=click.IntRange(1), metavar="TASK", help="Start below this task.")
+@network_options
+@json_option
+def list_(profile: "Profile", as_json: bool, **choice: Any) -> None:
+    """List tasks, the newest first."""
+    from marketplace.cli.display import money
+    from marketplace.reports.tasks import listing
+
+    tasks = listing(open_library(profile), **choice)
+    if as_json:
+        return print_json(tasks)
+    print_table(
+        [
+            {"task": each["id"], "title": each["title"] and each["title"][:40], "state": each["state"]}
+            | {"round": f"{each['rounds_decided']}/{each['rounds']}", "budget": money(each["budget"], each["token"])}
+            | {name: each[name] for name in ("seats_left", "score", "wants")}
+            for each in tasks
+        ]
+    )
+    if len(tasks) == choice["limit"] and tasks[-1]["id"] > 1:
+        click.echo(f"For older tasks, pass --before {tasks[-1]['id']}.", err=True)
+    return None if tasks else click.echo("No tasks. Publish one with `fedmarket task publish`.")
+
+
+@task.command()
+@task_argument
+@network_options
+@json_option
+def show(number: int, profile: "Profile", as_json: bool) -> None:
+    """Show a task's terms, what it waits for, and each round."""
+    from marketplace.cli.display import print_task
+    from marketplace.reports.tasks import detail
+
+    library = open_library(profile)
+    record = detail(library, library.market.pass_deadline(library.market.task(number)))
+    (print_json if as_json else print_task)(record)
+
+
+@task.command()
+@task_argument
+@click.option("--timeout", type=click.FloatRange(0), default=float("inf"), help="Fail after this many seconds.")
+@network_options
+@json_option
+def watch(number: int, timeout: float, profile: "Profile", as_json: bool) -> None:
+    """Print each round as it is decided, until the task is settled or cancelled."""
+    from marketplace.cli.watching import follow
+    from marketplace.reports.tasks import detail
+
+    library, until = open_library(profile), time.monotonic() + timeout
+    for current in follow(library, number, err=as_json):
+        if current.phase != Phase.CLOSED and time.monotonic() > until:
+            raise InputError(f"task {number} is still {current.state} after {timeout:g} s; see `fedmarket task show`")
+    if as_json:
+        print_json(detail(library, current))
+
+
+@task.command("top-up")
+@task_argument
+@click.argument("total", type=Amount())
+@account_options
+@json_option
+def top_up(number: int, total: Decimal, profile: "Profile", as_json: bool) -> None:
+    """Raise a task's budget to TOTAL whole tokens. Repeating this moves no money."""
+    from marketplace.party import topping_up
+
+    party, found = _open(profile, number)
+    token = party.market.token(found)
+    budget = token.units(total, "the total")
+    if party.address != found.terms.buyer:
+        raise InputError(f"only its buyer, {found.terms.buyer}, may top up task {number}; pass that --account")
+    if budget < found.budget:
+        raise InputError(f"the budget is already {token.text(found.budget)}; give the new total, not the increase")
+    if budget > found.budget:
+        if found.phase not in (Phase.ENROLLING, Phase.TRAINING, Phase.DECIDING):
+            raise InputError(f"task {number} is {found.state}, so its budget is final; publish another")
+        party.send(topping_up(party.market, found, budget))
+    _say(as_json, {"task": number, "budget": budget}, f"The budget of task {number} is {token.text(budget)}.")
+
+
+@task.command()
+@task_argument
+@account_options
+@json_option
+def cancel(number: int, profile: "Profile", as_json: bool) -> None:
+    """End a task that has not opened, and take back what you put in."""
+
+    def obstacle(found: "Task") -> str | None:
+        return "has opened, so it can only be settled; see `fedmarket task watch`" if found.decisions else None
+
+    _close(profile, number, as_json, obstacle)
+
+
+@task.command()
+@task_argument
+@account_options
+@json_option
+def settle(number: int, profile: "Profile", as_json: bool) -> None:
+    """End a task that is finished or overdue, and claim your part of it. Anyone may."""
+    from marketplace.reports.tasks import waiting_for
+
+    def obstacle(found: "Task") -> str | None:
+        early = found.phase != Phase.CLOSED and found.closable_since is None
+        return f"is waiting for {waiting_for(found)}; see `fedmarket task watch`" if early else None
+
+    _close(profile, number, as_json, obstacle)
+
+
+@task.command()
+@task_argument
+@click.option("--out", type=Path, default="model.safetensors", metavar="FILE", help="The model file to write.")
+@click.option("--onnx", type=Path, metavar="FILE", help="Also export the model here as ONNX.")
+@force_option
+@account_options
+@json_option
+def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Profile", as_json: bool) -> None:
+    """Write a task's best model as safetensors, with its recipe for `fedmarket predict`."""
+    from marketplace.buyer import delivery
+    from marketplace.files import write_private
+    from marketplace.terms import from_chain_score
+
+    party, found = _open(profile, number)
+    model = delivery.fetch(party, found)
+    files = {out: model.dumps()}
+    if onnx:
+        from trainer.models.export import to_onnx
+
+        if onnx.resolve() == out.resolve():
+            raise InputError("--onnx and --out name the same file; change one")
+        files[onnx] = to_onnx(model.spec.graph, model.weights)
+    for path, content in files.items():
+        _refuse_existing(path, force or (path.is_file() and path.read_bytes() == content))
+    for path, content in files.items():
+        write_private(path, content)
+    score = from_chain_score(found.decisions[-1].proposal.best)
+    result = {"task": number, "model": str(out), "onnx": onnx and str(onnx), "score": score}
+    _say(as_json, result, f"Wrote {' and '.join(map(str, files))}: {model.spec.metric} {score:.4f}.")
+
+
+def _open(profile: "Profile", number: int) -> tuple["Party", "Task"]:
+    party = open_party(profile)
+    party.catch_up()
+    return party, party.market.pass_deadline(party.market.task(number))
+
+
+def _close(profile: "Profile", number: int, as_json: bool, obstacle: Callable[["Task"], str | None]) -> None:
+    party, found = _open(profile, number)
+    if reason := obstacle(found):
+        raise InputError(f"task {number} {reason}")
+    closed = party.close_and_confirm(found)
+    claimed = party.claim(closed)
+    part = f" {party.account.name} claimed {party.market.token(closed).text(claimed)}." if claimed else ""
+    _say(
+        as_json, {"task": number, "state": closed.state, "claimed": claimed}, f"Task {number} is {closed.state}.{part}"
+    )
+
+
+def _refuse_existing(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise InputError(f"{path} exists; name another file, or pass --force to replace it")
+
+
+def _say(as_json: bool, result: dict[str, Any], sentence: str) -> None:
+    print_json(result) if as_json else click.echo(plain(sentence))

@@ -1,0 +1,106 @@
+"""Reports as the terminal shows them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import click
+
+from marketplace import keys
+from marketplace.cli.output import plain, print_fields, print_table
+from marketplace.tokens import Token
+
+Record = Mapping[str, Any]
+SHOWN_DIGITS = 4
+
+
+def amount(units: int | None, token: Record) -> Decimal | None:
+    """Whole tokens, cut to what a reader takes in. JSON and CSV are exact."""
+    if units is None:
+        return None
+    hidden = max(min(token["decimals"] - SHOWN_DIGITS, len(str(units)) - SHOWN_DIGITS), 0)
+    return Token(**token).whole(units - units % 10**hidden)
+
+
+def money(units: int | None, token: Record) -> str | None:
+    return None if units is None else f"{amount(units, token):,f} {token['symbol']}"
+
+
+def named(address: str, names: Mapping[str, str]) -> str:
+    return names.get(address, address)
+
+
+def round_line(record: Record, task: Record) -> str:
+    if not record["round"]:
+        return plain(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
+    score = "unknown" if record["score"] is None else f"{record['score']:.4f}"
+    line = f"round {record['round']:<3} {task['metric'] or 'score'} {score}, best {record['best_score']:.4f}"
+    line += f", {len(record['posted'])} of {len(record['drawn'])} updates"
+    return plain(line + "".join(f"; seat {seat} left out: {why}" for seat, why in record["left_out"].items()))
+
+
+def print_task(task: Record) -> None:
+    names, token, deadline = keys.names(), task["token"], task["deadline"]
+    members = (named(m["address"], names) + ("" if m["accepted"] else " (not accepted)") for m in task["committee"])
+    print_fields(
+        {
+            "task": f"{task['id']}: {task['title'] or '(IPFS cannot give its manifest)'}",
+            "state": task["state"],
+            "waiting for": task["waiting_for"],
+            "deadline": deadline and f"{datetime.fromtimestamp(deadline, UTC):%Y-%m-%d %H:%M:%S} UTC",
+            "buyer": named(task["buyer"], names),
+            "wants": task["wants"],
+            "committee": f"{task['quorum']} of {', '.join(members)}",
+            "sellers": ", ".join(f"{seat}: {named(seller, names)}" for seat, seller in enumerate(task["sellers"]))
+            or None,
+            "rounds": f"{task['rounds_decided']} of {task['rounds']} decided",
+            **{name.replace("_", " "): task[name] for name in ("metric", "baseline", "score", "target", "least_gain")},
+            **{name: money(task[name], token) for name in ("budget", "guaranteed", "fee", "bond", "stake")},
+            **{name: money(task[name], token) for name in ("earned", "refund")},
+        }
+    )
+    if decided := [record for record in task["history"] if record["decided"]]:
+        click.echo()
+    for record in decided:
+        faulty = "".join(f"; {named(member, names)} voted otherwise" for member in record["faulty"])
+        click.echo(round_line(record, task) + faulty)
+
+
+def print_payouts(report: Record, names: Mapping[str, str]) -> None:
+    token = report["token"]
+    print_table(
+        [
+            {"seller": named(seller["address"], names)}
+            | {name: seller[name] for name in ("samples", "value", "stderr", "share") if name in seller}
+            | {"tokens": amount(seller["tokens"], token), "claimed": seller["claimed"]}
+            | {"notes": "; ".join(seller["reasons"])}
+            for seller in report["sellers"]
+        ]
+    )
+    click.echo()
+    outcome = f"the buyer gets {money(report['refund'], token)} back"
+    outcome = "this is final once the task is settled" if report["refund"] is None else outcome
+    click.echo(
+        plain(f"The sellers earn {money(report['earned'], token)} of {amount(report['budget'], token):,f}; {outcome}.")
+    )
+
+
+def print_gas(report: Record, groups: tuple[str, ...], names: Mapping[str, str], currency: str) -> None:
+    for group in groups:
+        print_table([_gas_row(row, names, currency) for row in report[f"by_{group}"]])
+        click.echo()
+    paper, cost = report["paper"], "" if report["cost"] is None else f", {report['cost']:,.2f} {currency}"
+    click.echo(
+        plain(f"{report['total']:,} gas in {report['transactions']} transactions: {report['ether']:.6f} ether{cost}.")
+    )
+    click.echo(
+        f"A round: {report['per_round'] or 0:,} gas. "
+        f"The paper's Table II: {paper['per_round']:,} a round, and {paper['one_round_trade']:,} for a trade of one."
+    )
+
+
+def _gas_row(row: Record, names: Mapping[str, str], currency: str) -> dict[str, Any]:
+    shown = {currency if name == "cost" else name: value for name, value in row.items() if name != "cost" or value}
+    shown["ether"] = round(Decimal(row["ether"]), 6)
+    return shown | ({"sender": named(row["sender"], names)} if "sender" in row else {})

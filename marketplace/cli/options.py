@@ -1,0 +1,78 @@
+"""Options and start-up that the commands share."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from marketplace.library import Library
+    from marketplace.party import Party
+    from marketplace.profile import Profile
+
+Command = Callable[..., Any]
+
+NETWORK: dict[str, dict[str, Any]] = {
+    "rpc": {"metavar": "URL", "help": "The chain's node. Put a URL that holds a secret in FEDMARKET_RPC instead."},
+    "ipfs": {"metavar": "URL", "help": "The API of your IPFS node."},
+    "market": {"metavar": "ADDRESS", "help": "The market's contract."},
+    "chain_id": {"type": int, "metavar": "N", "help": "Refuse a node that serves another chain."},
+    "confirmations": {"type": int, "metavar": "N", "help": "Blocks to wait before believing the chain."},
+}
+SIGNING: dict[str, dict[str, Any]] = {
+    "account": {"metavar": "NAME", "help": "Who acts; see `fedmarket account list`."},
+    "max_fee_gwei": {"type": float, "metavar": "GWEI", "help": "Never pay more than this for gas; 100 if not set."},
+}
+
+
+def _profile_options(options: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_profile(*args: Any, **given: Any) -> Any:
+            from marketplace import profile
+
+            flags = {name: given.pop(name) for name in options}
+            return command(*args, profile=profile.load(**flags), **given)
+
+        for name, settings in reversed(options.items()):
+            click.option(f"--{name.replace('_', '-')}", **settings)(with_profile)
+        return with_profile
+
+    return decorate
+
+
+# Each passes `profile` to the command.
+network_options = _profile_options(NETWORK)
+account_options = _profile_options(SIGNING | NETWORK)
+
+task_argument = click.argument("number", metavar="TASK", type=click.IntRange(1))
+device_option = click.option("--device", default="cpu", help="Where to compute: cpu, cuda or cuda:N.")
+
+
+class Amount(click.ParamType):
+    name = "amount"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Decimal:
+        with suppress(InvalidOperation):
+            if 0 <= (amount := Decimal(value)) < 10**60:
+                return amount
+        raise click.BadParameter(f"{value} is no amount; write a number such as 1500 or 0.25.", ctx, param)
+
+
+def open_library(profile: "Profile") -> "Library":
+    from marketplace.chain import Chain
+    from marketplace.library import Library
+    from marketplace.market import Market
+
+    return Library(Market(Chain(profile)))
+
+
+def open_party(profile: "Profile") -> "Party":
+    from marketplace import keys
+    from marketplace.party import Party
+
+    account = profile.require("account")
+    return Party(open_library(profile), keys.load(account))

@@ -1,0 +1,35 @@
+"""Running a daemon in the foreground."""
+
+import logging
+import os
+import signal
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from marketplace.cli.output import plain
+
+if TYPE_CHECKING:
+    from marketplace.daemon import Daemon
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+
+def serve(daemon: "Daemon") -> None:
+    """Until it is signalled. It then ends at once: a daemon may die at any moment and lose nothing."""
+    from marketplace.daemon import log
+
+    def leave(_signal: int, _frame: FrameType | None) -> None:
+        os._exit(0)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine("%(asctime)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for request in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request, leave)
+    daemon.library.storage.version()  # a dead IPFS is reported now, not in the first task
+    daemon.run()

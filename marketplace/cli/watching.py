@@ -1,0 +1,41 @@
+"""Showing a task's rounds as they are decided."""
+
+import time
+from collections.abc import Iterator
+
+import click
+
+from marketplace.cli.display import money, round_line
+from marketplace.cli.output import plain
+from marketplace.errors import Unavailable
+from marketplace.library import Library
+from marketplace.reports import tasks
+from marketplace.task import Task
+from marketplace.terms import Phase
+
+
+def follow(library: Library, number: int, *, err: bool) -> Iterator[Task]:
+    """Yields the task at every look, until it is closed."""
+    market, shown, said = library.market, 0, ""
+    task = market.task(number)
+    summary = tasks.summary(library, task)
+    while True:
+        for played in task.rounds[shown:-1]:
+            click.echo(round_line(tasks.round_record(library, task, played), summary), err=err)
+        shown = len(task.rounds) - 1
+        if task.phase == Phase.CLOSED:
+            earned = money(tasks.earned(task), summary["token"])
+            click.echo(plain(f"{task.state:<9} the sellers earn {earned}"), err=err)
+            yield task
+            return
+        stalled = task.phase in (Phase.ENROLLING, Phase.FAILED, Phase.OVERDUE)
+        if stalled and said != (said := f"{task.state} waiting for {tasks.waiting_for(task)}"):
+            click.echo(said, err=err)
+        yield task
+        time.sleep(0.25 if market.development else 4)
+        try:
+            market.sync()
+            task = market.pass_deadline(market.task(number))
+        except Unavailable as error:
+            if said != (said := plain(f"warning: {error}")):
+                click.echo(said, err=True)

@@ -1,0 +1,1 @@
+"""A whole trade on one machine."""

@@ -1,0 +1,150 @@
+"""The demo: a buyer, three aggregators and some sellers train a classifier of digits."""
+
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from marketplace import keys
+from marketplace.abi import erc20
+from marketplace.chain import Chain
+from marketplace.cli.watching import follow
+from marketplace.demo import digits
+from marketplace.demo.stage import Stage
+from marketplace.devnet.network import account_names
+from marketplace.files import write_private
+from marketplace.library import Library
+from marketplace.market import Market
+from marketplace.party import Party
+from marketplace.reports import gas, payouts, tasks
+from marketplace.task import Task
+from trainer.errors import InputError
+
+USUAL_LEAST_SELLERS = 3
+CLAIM_SECONDS = 120
+TASK = """\
+version = 1
+title = "Handwritten digits"
+metric = "accuracy"
+
+[data]
+validation = "validation.npz"
+
+[model]
+architecture = "mlp"
+
+[market]
+budget = 1000
+target = 0.99
+least_gain = 0.1
+rounds = {rounds}
+committee = ["aggregator-1", "aggregator-2", "aggregator-3"]
+fee = 3
+bond = 10
+min_sellers = {sellers}
+max_sellers = {sellers}
+enrol_time = "30min"
+round_time = "30min"
+decide_time = "30min"
+"""
+
+
+def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
+    rows = digits.deal(out, sellers)
+    (out / "task.toml").write_text(TASK.format(rounds=rounds, sellers=sellers))
+    return rows
+
+
+def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
+    """Progress goes to standard error."""
+    rows, names = write_inputs(out, rounds, sellers), account_names(sellers)[1:]
+    buyer = Party(Library(Market(Chain(stage.profile, stage.home))), keys.load("buyer", stage.home))
+    market, addresses = buyer.market, {name: keys.address_of(name, stage.home) for name in ("buyer", *names)}
+    first_block, before = market.sync().number + 1, _balances(market, addresses)
+    _start_daemons(stage, market, out, {name: addresses[name] for name in names})
+
+    from marketplace.buyer import delivery, publishing
+
+    file = publishing.TaskFile.read(out / "task.toml")
+    while not all(market.key_of(addresses[name]) for name in file.offer.committee):
+        _pause(stage, market)
+    number, _ = publishing.publish(buyer, file)
+    click.echo(f"published task {number}: {file.offer.budget} tokens for {rounds} rounds", err=True)
+    task, seconds = _follow(stage, buyer, number)
+
+    model = delivery.fetch(buyer, task)
+    write_private(out / "model.safetensors", model.dumps())
+    record, report = tasks.detail(buyer.library, task), payouts.payouts(buyer.library, task)
+    gains = {name: balance - before[name] for name, balance in _balances(market, addresses).items()}
+    by_address = {seller["address"]: seller for seller in report["sellers"]}
+    return report | {
+        "rounds": record["rounds_decided"],
+        "baseline": record["baseline"],
+        "score": record["score"],
+        "test_score": _test_score(model, out / "test.npz"),
+        "scores": [played["score"] for played in record["history"][1:]],
+        "seconds": seconds,
+        "refund": task.budget + gains["buyer"] + sum(gains[name] for name in file.offer.committee),
+        "sellers": [
+            by_address[addresses[name]] | {"name": name, "samples": rows[name], "paid": gains[name]}
+            for name in names
+            if name in rows
+        ],
+        "gas": gas.gas_report(market, task) | {"total": _gas_since(market.chain, first_block)},
+        "model": str(out / "model.safetensors"),
+    }
+
+
+def _start_daemons(stage: Stage, market: Market, out: Path, addresses: dict[str, str]) -> None:
+    sellers = [name for name in addresses if name.startswith("seller")]
+    policy = stage.home / "policy.toml"
+    policy.write_text(f"version = 1\nleast_sellers = {min(len(sellers), USUAL_LEAST_SELLERS)}\n")
+    for name in addresses:
+        if name in sellers:
+            stage.start(name, "trainer", "run", "--policy", policy, "--data", (out / f"{name}.npz").resolve())
+        else:
+            stage.start(name, "aggregator", "run")
+    click.echo(f"started {len(addresses) - len(sellers)} aggregators and {len(sellers)} sellers", err=True)
+
+
+def _follow(stage: Stage, buyer: Party, number: int) -> tuple[Task, list[float]]:
+    """The task once everyone has claimed, and the seconds that each round took."""
+    decided: list[float] = []
+    for task in follow(buyer.library, number, err=True):
+        stage.check()
+        decided += [time.monotonic()] * (len(task.decisions) - len(decided))
+    buyer.claim(task)
+    until = time.monotonic() + CLAIM_SECONDS
+    while any(line.amount and not line.claimed_to for line in task.lines):
+        if time.monotonic() > until:
+            raise InputError(f"the daemons did not claim within {CLAIM_SECONDS} s; run the demo again")
+        _pause(stage, buyer.market)
+        task = buyer.market.task(number)
+    return task, [round(end - start, 2) for start, end in itertools.pairwise(decided)]
+
+
+def _pause(stage: Stage, market: Market) -> None:
+    stage.check()
+    time.sleep(0.1)
+    market.sync()
+
+
+def _balances(market: Market, addresses: dict[str, str]) -> dict[str, int]:
+    token = erc20(market.chain.profile.require("token"))
+    return {name: market.chain.call(token("balanceOf", address)) for name, address in addresses.items()}
+
+
+def _gas_since(chain: Chain, first: int) -> int:
+    """Every block's gas, so that no transaction escapes the count, failed ones included."""
+    numbers = range(first, chain.block().number + 1)
+    return sum(int(chain.rpc("eth_getBlockByNumber", hex(number), False)["gasUsed"], 16) for number in numbers)
+
+
+def _test_score(model: Any, path: Path) -> float:
+    from trainer import data, valuation
+    from trainer.data.source import Source
+
+    rows = data.load(Source(path=path), model.spec.recipe, model.statistics)
+    return valuation.score(model.module(), rows.x, rows.y, model.spec.metric).value

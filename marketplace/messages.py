@@ -1,0 +1,86 @@
+"""The public files on IPFS, and the labels of the encrypted ones. Nothing here does any I/O."""
+
+import hashlib
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from marketplace.addresses import Address
+from marketplace.offer import MAX_ALLOWED
+from marketplace.terms import Proposal, pack_points, to_chain_score
+from trainer.metrics import METRICS
+from trainer.schema import Schema
+from trainer.spec import Spec
+from trainer.verdict import MAX_VERDICT_BYTES, Seat, Verdict
+
+MAX_MANIFEST_BYTES = 2**22
+MAX_COPY_BYTES = 2 * MAX_VERDICT_BYTES
+
+Word = Annotated[
+    bytes,
+    BeforeValidator(lambda value: bytes.fromhex(value) if isinstance(value, str) else value),
+    Field(min_length=32, max_length=32),
+    PlainSerializer(bytes.hex),
+]
+Title = Annotated[str, Field(max_length=200)]
+
+
+class Manifest(Schema):
+    """What anyone may know of a task."""
+
+    version: Literal[1] = 1
+    title: Title
+    spec: Spec
+    job: Word  # the initial weights, the validation set and its statistics, encrypted to the committee
+    job_digest: Word
+    buyer_key: Word
+    allowed: tuple[Address, ...] = Field((), max_length=MAX_ALLOWED)
+
+
+class Report(Schema):
+    """The whole of a proposal. The chain holds its SHA-256, its best score and its points."""
+
+    version: Literal[1] = 1
+    verdict: Verdict
+    model: Word  # the digest of the current model
+    best: Word | None = None  # and of the best one, once the buyer pays for it
+
+
+class Copy(Schema):
+    """A voter's own files for the proposal that it voted for."""
+
+    version: Literal[1] = 1
+    report: str  # as the proposer wrote it, since the vote is for these very bytes
+    model: Word
+    best: Word | None = None
+    updates: dict[Seat, Word] = Field({})  # encrypted anew, since a seller may have locked some members out
+
+
+def proposal_of(text: str, report: Report, metric: str, seats: int) -> Proposal:
+    """`seats` is 0 in the opening decision, which gives no points."""
+    return Proposal(hashlib.sha256(text.encode()).digest(), *outcome(report.verdict, metric, seats))
+
+
+def outcome(verdict: Verdict, metric: str, seats: int) -> tuple[int, bytes]:
+    """A verdict's best score and points, as the contract takes them."""
+    return to_chain_score(METRICS[metric].signed(verdict.best_score)), pack_points(verdict.points, seats)
+
+
+class Labels(NamedTuple):
+    """What each encrypted file says it is for."""
+
+    chain: int
+    market: str
+
+    def job(self, buyer: str, salt: int) -> str:
+        return f"job/{self.chain}/{self.market}/{buyer}/{salt}"
+
+    def update(self, task: int, number: int, seller: str) -> str:
+        return f"update/{self.chain}/{self.market}/{task}/{number}/{seller}"
+
+    def model(self, task: int) -> str:
+        return f"model/{self.chain}/{self.market}/{task}"
+
+    def pin(self, buyer: str, salt: int) -> str:
+        """The name under which all of a task's files are pinned."""
+        return f"fedmarket/{self.chain}/{self.market}/{buyer}/{salt}"

@@ -1,0 +1,81 @@
+"""An account at a market, and what any party may do: close a task and claim from it."""
+
+from typing import Any
+
+from marketplace import keys, merkle
+from marketplace.abi import Call
+from marketplace.errors import Refused
+from marketplace.library import Library
+from marketplace.market import Market
+from marketplace.task import Line, Task
+from marketplace.terms import Phase
+from marketplace.wallet import Wallet
+from trainer.errors import InputError
+
+
+class Party:
+    def __init__(self, library: Library, account: keys.Account) -> None:
+        self.library, self.market = library, library.market
+        self.account, self.address = account, account.address
+        self.wallet = Wallet(self.market.chain, account)
+        self.key = bytes(account.box_key.public_key)
+        self.landed = 0  # the block of its last transaction
+
+    def send(self, call: Call) -> dict[str, Any]:
+        receipt = self.wallet.send(call)
+        self.landed = max(self.landed, int(receipt["blockNumber"], 16))
+        return receipt
+
+    def catch_up(self) -> None:
+        """Land what an earlier run left under way, and wait until the market shows all of this key's transactions."""
+        self.market.wait_for(min(max(self.landed, self.wallet.flush()), self.market.sync().number))
+
+    def register(self) -> bool:
+        """Announce this account's key as an aggregator's, unless the market has it."""
+        self.catch_up()
+        if fresh := self.market.key_of(self.address) != self.key:
+            self.send(self.market.contract("register", self.key))
+        return fresh
+
+    def close_and_confirm(self, task: Task) -> Task:
+        """The task once it is closed, by this account or by one that was quicker."""
+        if task.closed_in is None:
+            try:
+                self.send(closing(self.market, task))
+            except Refused:
+                if self.market.chain.call(self.market.contract("phaseOf", task.id)) != Phase.CLOSED:
+                    raise
+            self.market.wait_for(max(self.landed, self.market.sync().number))
+        return self.market.task(task.id)
+
+    def claim(self, task: Task, to: str | None = None) -> int:
+        """Take all that a closed task still owes this account, and return the amount."""
+        lines = owed(task, self.address)
+        for line in lines:
+            self.send(claiming(self.market, task, line, to or self.address))
+        return sum(line.amount for line in lines)
+
+
+def owed(task: Task, payee: str) -> list[Line]:
+    return [line for line in task.lines if line.payee == payee and line.amount and line.claimed_to is None]
+
+
+def closing(market: Market, task: Task) -> Call:
+    """Settle a task that has opened, or cancel one that has not."""
+    sellers = [seat.seller for seat in task.seats]
+    if not task.decisions:
+        return market.contract("cancel", task.terms, sellers)
+    last = task.decisions[-1].proposal
+    return market.contract("settle", task.terms, sellers, last.best, last.points)
+
+
+def claiming(market: Market, task: Task, line: Line, to: str) -> Call:
+    if to in (market.address, market.channel.address, task.terms.token):
+        raise InputError(f"{to} is a contract that could never pass the tokens on; name another address")
+    leaves = [merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines]
+    entry = (market.address, task.id, task.terms.token, line.place, line.amount)
+    return market.channel("claim", entry, merkle.proof(leaves, line.place), to)
+
+
+def topping_up(market: Market, task: Task, budget: int) -> Call:
+    return market.contract("topUp", task.terms, budget, deposit=(task.terms.token, max(budget - task.budget, 0)))

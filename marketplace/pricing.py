@@ -1,0 +1,20 @@
+"""What makes a task's goal fair. The buyer checks it before any money moves, and each member again."""
+
+from marketplace.terms import SCORE_SCALE, Terms, from_chain_score, to_chain_score
+from trainer import round as rules
+from trainer.errors import InputError
+from trainer.metrics import METRICS
+
+
+def check_goal(terms: Terms, state: rules.State, metric: str) -> None:
+    if (gain := terms.least_gain / SCORE_SCALE) <= (noise := rules.noise_floor(state)):
+        raise InputError(
+            f"least_gain is {gain:g}, which noise alone could reach; raise it above {noise:.3g}, or add validation rows"
+        )
+    if metric == "accuracy" and terms.target > SCORE_SCALE:
+        raise InputError("the target is an accuracy over 1; write 98% as 0.98")
+    if terms.target <= to_chain_score(METRICS[metric].signed(state.baseline)):
+        raise InputError(
+            f"the target of {from_chain_score(terms.target):g} is no better than the baseline's "
+            f"{metric} of {state.baseline:.4g}; set a better one"
+        )

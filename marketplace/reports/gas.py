@@ -1,0 +1,140 @@
+"""What a task cost in gas, from its transactions' receipts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from marketplace.abi import checksummed, interface
+from marketplace.market import Market
+from marketplace.task import Event, Task
+
+FUNCTIONS = {
+    "Registered": ("Registry", "register"),
+    "Published": ("Registry", "publish"),
+    "ToppedUp": ("Registry", "topUp"),
+    "Joined": ("AddWorker", "join"),
+    "Accepted": ("AddWorker", "accept"),
+    "Posted": ("ModelTransmission", "post"),
+    "Proposed": ("Aggregation", "propose"),
+    "Endorsed": ("Aggregation", "endorse"),
+    "Settled": ("Settlement", "settle"),
+    "Cancelled": ("Settlement", "cancel"),
+    "Claimed": ("PayChannel", "claim"),
+}
+DEPOSITS = ("publish", "topUp", "join", "accept")
+APPROVAL_BLOCKS = 1000  # how long before a task its buyer's approval is looked for
+
+# Table II of the marketplace paper, which has five sellers and one round: gas a transaction.
+PAPER = {
+    "Registry": 1_459_430,
+    "AddWorker": 452_500,
+    "ModelTransmission": 253_924,
+    "Aggregation": 253_924,
+    "Settlement": 212_559,
+    "PayChannel": 212_538,
+}
+PAPER_ROUND, PAPER_TRADE = 3_460_277, 6_147_803
+
+
+class Spending(NamedTuple):
+    contract: str
+    function: str
+    sender: str
+    round: int | None  # for posts and votes
+    gas: int
+    gas_price: int
+    transaction: str
+
+
+def spendings(market: Market, task: Task) -> list[Spending]:
+    """With the token approvals and the members' registrations. A transaction that failed leaves no trace in a task."""
+    events: dict[str, tuple[Event, int | None]] = {}
+    for member in task.members:
+        earlier = [
+            event for event in market.index.events_by(member, "Registered") if event.block <= task.events[0].block
+        ]
+        events |= {event.transaction: (event, None) for event in earlier[-1:]}
+    number = 0
+    for event in task.events:
+        if event.name in FUNCTIONS:
+            events[event.transaction] = event, number if event.name in ("Posted", "Proposed", "Endorsed") else None
+        number += event.name == "Decided"
+    receipts = market.chain.each("eth_getTransactionReceipt", list(events))
+    found = [
+        _spending(receipt, *FUNCTIONS[event.name], number)
+        for (event, number), receipt in zip(events.values(), receipts, strict=True)
+    ]
+    approvals = _approvals(market, task, [each.transaction for each in found if each.function in DEPOSITS])
+    receipts = market.chain.each("eth_getTransactionReceipt", approvals)
+    return found + [_spending(receipt, "Token", "approve", None) for receipt in receipts]
+
+
+def gas_report(
+    market: Market, task: Task, *, gwei: Decimal | None = None, ether_price: Decimal | None = None
+) -> dict[str, Any]:
+    """Ether is at `gwei` a unit of gas, or as it was paid. `cost` is in the currency of `ether_price`."""
+    spent = spendings(market, task)
+
+    def totals(group: Sequence[Spending]) -> dict[str, Any]:
+        gas = sum(each.gas for each in group)
+        wei = sum(each.gas * each.gas_price for each in group) if gwei is None else gas * gwei * 10**9
+        cost = None if ether_price is None else float(wei * ether_price) / 1e18
+        return {
+            "transactions": len(group),
+            "gas": gas,
+            "each": gas // len(group),
+            "ether": float(wei) / 1e18,
+            "cost": cost,
+        }
+
+    def grouped(*fields: str) -> list[dict[str, Any]]:
+        groups = defaultdict(list)
+        for each in spent:
+            groups[tuple(getattr(each, name) for name in fields)].append(each)
+        return [dict(zip(fields, key, strict=True)) | totals(group) for key, group in groups.items()]
+
+    rounds = [row["gas"] for row in grouped("round") if row["round"] and row["round"] < len(task.decisions)]
+    whole = totals(spent)
+    return {
+        "task": task.id,
+        "total": whole["gas"],
+        "per_round": sum(rounds) // len(rounds) if rounds else None,
+        "by_round": rounds,
+        **{name: whole[name] for name in ("transactions", "ether", "cost")},
+        "by_contract": [row | {"paper_each": PAPER.get(row["contract"])} for row in grouped("contract")],
+        "by_function": grouped("contract", "function"),
+        "by_sender": grouped("sender"),
+        "paper": {"per_round": PAPER_ROUND, "one_round_trade": PAPER_TRADE},
+    }
+
+
+def _spending(receipt: dict[str, Any], contract: str, function: str, number: int | None) -> Spending:
+    gas, price = (int(receipt[name], 16) for name in ("gasUsed", "effectiveGasPrice"))
+    return Spending(contract, function, checksummed(receipt["from"]), number, gas, price, receipt["transactionHash"])
+
+
+def _approvals(market: Market, task: Task, deposits: list[str]) -> list[str]:
+    """The approvals that each depositor sent just before its deposit."""
+    chain, token = market.chain, task.terms.token
+    sent = chain.each("eth_getTransactionByHash", deposits)
+    match = {
+        "address": token,
+        "topics": [interface("TestToken").topic("Approval"), None, f"0x{market.address[2:]:0>64}"],
+    }
+    blocks = [int(transaction["blockNumber"], 16) for transaction in sent]
+    pages = chain.logs(match, max(min(blocks) - APPROVAL_BLOCKS, 0), max(blocks))
+    senders = {transaction["from"][2:].lower() for transaction in sent}
+    logged = [log["transactionHash"] for _, logs in pages for log in logs if log["topics"][1][-40:] in senders]
+    candidates = {
+        (transaction["from"], int(transaction["nonce"], 16)): transaction["hash"]
+        for transaction in chain.each("eth_getTransactionByHash", logged)
+        if (transaction["to"] or "").lower() == token.lower()
+    }
+    found = []
+    for transaction in sent:
+        nonce = int(transaction["nonce"], 16) - 1
+        while approval := candidates.pop((transaction["from"], nonce), None):
+            found.append(approval)
+            nonce -= 1
+    return found

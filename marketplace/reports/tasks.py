@@ -1,0 +1,142 @@
+"""Tasks: the list, and one in detail. What only IPFS knows is left out when IPFS cannot give it."""
+
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from marketplace.library import Library
+from marketplace.messages import Manifest
+from marketplace.task import Round, Task
+from marketplace.terms import BASIS_POINTS, SCORE_SCALE, Phase, from_chain_score
+from trainer.data.recipe import Recipe
+from trainer.errors import InputError
+from trainer.verdict import Verdict
+
+T = TypeVar("T")
+
+
+def listing(library: Library, *, state: str | None = None, limit: int = 20, before: int | None = None) -> list[Any]:
+    """The newest tasks first, from the one numbered just under `before`."""
+    market = library.market
+    end = min(before or 2**63, market.index.count() + 1)
+    numbers: Any = range(end - 1, 0, -1)
+    if state not in (None, "settled", "cancelled"):
+        numbers = (number for number in reversed(market.index.unclosed()) if number < end)
+    tasks = (task for task in map(market.task, numbers) if state in (None, task.state))
+    with ThreadPoolExecutor(16) as threads:  # a manifest that nobody hosts costs a wait
+        return list(threads.map(lambda task: summary(library, task), itertools.islice(tasks, limit)))
+
+
+def summary(library: Library, task: Task) -> dict[str, Any]:
+    terms, decisions, manifest = task.terms, task.decisions, manifest_of(library, task)
+    return {
+        "id": task.id,
+        "title": manifest and manifest.title,
+        "state": task.state,
+        "buyer": terms.buyer,
+        "token": library.market.token(task)._asdict(),
+        "budget": task.budget,
+        "guaranteed": task.budget * terms.guaranteed // BASIS_POINTS,
+        "rounds_decided": max(len(decisions) - 1, 0),
+        "rounds": terms.rounds,
+        "seats": len(task.seats),
+        "seats_left": terms.max_sellers - len(task.seats) if task.phase == Phase.ENROLLING else 0,
+        "wants": manifest and _wants(manifest.spec.recipe, manifest.spec.min_samples),
+        "metric": manifest and manifest.spec.metric,
+        "baseline": from_chain_score(decisions[0].proposal.best) if decisions else None,
+        "score": from_chain_score(decisions[-1].proposal.best) if decisions else None,
+        "target": from_chain_score(terms.target),
+    }
+
+
+def detail(library: Library, task: Task) -> dict[str, Any]:
+    terms = task.terms
+    played = [each for each in task.rounds if each.decision or each.posts or each.motions]
+    with ThreadPoolExecutor(16) as threads:
+        history = list(threads.map(lambda each: round_record(library, task, each), played))
+    return summary(library, task) | {
+        "waiting_for": waiting_for(task),
+        "deadline": task.progress.deadline(task.now),
+        "least_gain": terms.least_gain / SCORE_SCALE,
+        "fee": terms.fee,
+        "stake": terms.stake,
+        "bond": terms.bond,
+        "earned": earned(task),
+        "refund": task.lines[-1].amount if task.lines else None,
+        "quorum": terms.quorum,
+        "committee": [{"address": member, "accepted": member in task.members} for member in terms.committee],
+        "sellers": [seat.seller for seat in task.seats],
+        "history": history,
+    }
+
+
+def round_record(library: Library, task: Task, played: Round) -> dict[str, Any]:
+    verdict, decision = verdict_of(library, task, played), played.decision
+    return {
+        "round": played.number,
+        "decided": decision is not None,
+        "score": verdict and verdict.score,
+        "best_score": decision and from_chain_score(decision.proposal.best),
+        "drawn": task.drawn(played.number),
+        "posted": sorted(played.posts),
+        "left_out": _left_out(verdict) if verdict else {},
+        "votes": [
+            {"proposer": motion.proposer, "voters": list(motion.copies), "stands": motion is decision}
+            for motion in played.motions
+        ],
+        "faulty": sorted(played.faulty),
+    }
+
+
+def earned(task: Task) -> int:
+    """What the sellers get, or would get if the task ended now."""
+    return sum(task.pay(task.decisions[-1].proposal)) if task.decisions else 0
+
+
+def waiting_for(task: Task) -> str:
+    terms, progress, number = task.terms, task.progress, task.round.number
+    match task.phase:
+        case Phase.ENROLLING:
+            return (
+                f"sellers ({progress.seats} joined; {terms.min_sellers} needed, {terms.max_sellers} seats) "
+                f"and members ({progress.members} of {len(terms.committee)} accepted; {terms.quorum} needed)"
+            )
+        case Phase.TRAINING:
+            return f"updates in round {number} ({progress.posted} of {progress.per_round} posted)"
+        case Phase.DECIDING:
+            votes = max((len(motion.copies) for motion in task.round.standing), default=0)
+            return f"the decision {f'of round {number}' if number else 'to open'} ({votes} of {terms.quorum} votes)"
+        case Phase.CLOSED:
+            unclaimed = sum(1 for line in task.lines if line.amount and line.claimed_to is None)
+            return f"claims ({unclaimed} left)" if unclaimed else "nothing"
+    return f"anyone to {'settle' if task.decisions else 'cancel'} it"
+
+
+def manifest_of(library: Library, task: Task) -> Manifest | None:
+    return _if_readable(lambda: library.manifest(task))
+
+
+def verdict_of(library: Library, task: Task, played: Round) -> Verdict | None:
+    decision = played.decision
+    return _if_readable(lambda: library.report(task, decision).verdict) if decision else None
+
+
+def _if_readable(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except InputError:
+        return None
+
+
+def _left_out(verdict: Verdict) -> dict[int, str]:
+    unused = sorted(verdict.findings.keys() - verdict.coefficients.keys())
+    return {seat: verdict.refusals.get(seat) or ", ".join(verdict.findings[seat]) for seat in unused}
+
+
+def _wants(recipe: Recipe, least: int) -> str:
+    rows = f"{least:,} or more rows" if least > 1 else "rows"
+    if recipe.inputs == "table":
+        return f"{rows} of {recipe.target} and {len(recipe.numbers) + len(recipe.categories)} input columns"
+    labels = f"in {len(recipe.classes)} classes" if recipe.classifies else "with a number each"
+    return f"{rows} of {' x '.join(map(str, recipe.shape))} {recipe.inputs} {labels}"

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def strata(n: int, rng: np.random.Generator) -> list[Stratum]:
     edges = [1]
     while edges[-1] <= n // 2:
         edges.append(min(edges[-1] + 1 if edges[-1] <= _SINGLE_SIZES else edges[-1] * 3 // 2, n // 2 + 1))
-    return [Stratum(n, np.arange(low, high), rng.spawn(1)[0]) for low, high in zip(edges, edges[1:], strict=False)]
+    return [Stratum(n, np.arange(low, high), rng.spawn(1)[0]) for low, high in pairwise(edges)]
 
 
 def allot(layers: list[Stratum], pairs: int) -> np.ndarray:

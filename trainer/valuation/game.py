@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from trainer.errors import InputError
 from trainer.valuation import tape
-from trainer.valuation.runners import CACHE, ROOM, Batched, Looped, Plain
+from trainer.valuation.runners import ROOM, Batched, Looped, Plain
 from trainer.valuation.scoring import Judge, Readout, Score, finite_tensor
 from trainer.valuation.stack import Stack, Updates, first_line
 
 _PROBE_ROWS = 8
+_HEAP_BYTES = 30 << 20
 
 
 def mixes_of(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -69,6 +70,8 @@ class Game:
         readout: Readout | None = None,
         device: str = "cpu",
     ) -> None:
+        # Once glibc has seen a large block freed, it stops giving such memory back, and faulting it in, at every step.
+        torch.empty(_HEAP_BYTES, dtype=torch.uint8)
         self.device = _device(device)
         self.judge = Judge(y, metric, readout, self.device)
         self.x = finite_tensor(x, "x").to(self.device)
@@ -128,7 +131,7 @@ class Game:
             expected = self._probe(plain, x, plain.names)
             batched, looped = Batched(self.stack, recorded), Looped(self.stack, recorded)
             for runner in [batched, looped] if batched.applies else [looped]:
-                with suppress(RuntimeError):
+                with suppress(RuntimeError, TypeError):
                     if _close(expected, self._probe(runner, x, runner.plan(1 << 20, runner.block))):
                         return runner
         return plain
@@ -143,7 +146,7 @@ class Game:
         blocks = torch.from_numpy(rows).to(self.device).tensor_split(-(-len(rows) // block))
         names = runner.plan(len(mixes), len(rows))
         mixed_size = sum(self.stack.tensors[name].numel() for name in names) + 1
-        step = max(1, min(CACHE // (block * runner.width) if isinstance(runner, Batched) else 16, ROOM // mixed_size))
+        step = max(1, min(runner.step(block), ROOM // mixed_size))
         # Weights are mixed anew for each group of blocks, so a group is large enough to make that cheap.
         worthwhile = 8 * runner.mixing_cost(names) / runner.row_cost
         group = max(1, int(min(worthwhile, ROOM / max(self.x[0].numel(), runner.kept(names))) // block))

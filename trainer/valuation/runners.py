@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainer.valuation import kernels
 from trainer.valuation.stack import Stack
-from trainer.valuation.tape import INPUT, Call, PerRow, Slot, Tape, leaves, mapped
+from trainer.valuation.tape import INPUT, Call, Slot, Tape, leaves, mapped
 
 Values = dict[str, Tensor]
 
@@ -23,9 +24,15 @@ ROOM = 1 << 24  # numbers kept between steps
 # With one tensor among their arguments, these need not know that it has gained an axis in front.
 _POINTWISE = {"relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "tanh", "sigmoid", "softplus"}
 _POINTWISE |= {"hardtanh", "hardswish", "hardsigmoid", "exp", "abs", "neg", "sin", "cos", "float", "clone"}
-_BATCHABLE = _POINTWISE | {"linear", "batch_norm", "layer_norm", "softmax", "log_softmax", "embedding", "matmul", "cat"}
+_DROPOUT = {"dropout", "dropout1d", "dropout2d"}
+# These treat each channel alone, so mixes can be folded into the channels.
+_CHANNELWISE = {"batch_norm", "max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"}
+_CHANNELWISE |= {"adaptive_avg_pool1d", "adaptive_avg_pool2d"}
+_CONVOLUTIONS = {"conv1d", "conv2d"}
+_BATCHABLE = _POINTWISE | _DROPOUT | _CHANNELWISE | _CONVOLUTIONS  # the rest go through vmap
+_BATCHABLE |= {"linear", "layer_norm", "softmax", "log_softmax", "embedding", "matmul", "cat"}
 _BATCHABLE |= {"add", "sub", "mul", "div", "pow", "clamp", "mean", "sum", "chunk", "split", "__getitem__", "__rsub__"}
-_BATCHABLE |= {"view", "reshape", "flatten", "squeeze", "unsqueeze", "dropout", "contiguous", "prelu"}
+_BATCHABLE |= {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "prelu"}
 
 
 def _columns(output: Tensor, mixes: int, rows: int) -> Tensor:
@@ -42,7 +49,7 @@ class Plain:
         self.row_cost: float = 4 * size  # of one row under one mix, in multiply-adds
         self.shared_cost: float = 0  # of one row, however many mixes follow
         self.mix_cost = 2 * CALL_COST * len(list(stack.model.modules())) + self.mixing_cost(self.names)
-        self.block, self.width = 256, 0
+        self.block, self.widest = 256, 0
 
     def mixing_cost(self, names: Iterable[str]) -> float:
         return 4 * sum(self.stack.layers[name].numel() for name in names)
@@ -51,9 +58,13 @@ class Plain:
         """The tensors to be mixed for a job of this size."""
         return self.names
 
+    def step(self, rows: int) -> int:
+        """How many mixes `run` should be given with a block of this many rows."""
+        return 16
+
     def kept(self, names: list[str]) -> int:
         """At most about this many numbers a row come out of `prepare`."""
-        return self.width
+        return self.widest
 
     def prepare(self, x: Tensor, names: list[str]) -> Values:
         """The work on a block of rows that all mixes share."""
@@ -90,21 +101,21 @@ class Looped(Plain):
         self.row_cost = sum(call.cost for call in self.varying) + 1
         self.shared_cost = sum(call.cost for call in self.fixed)
         self.mix_cost = 2 * CALL_COST * len(self.varying) + self.mixing_cost(self.names)
-        widths = (call.shape.numel() // tape.rows for call in tape.calls if self.read.intersection(call.writes))
-        self.width = max([1, *widths])
-        self.block = max(1, min(max(2 * CACHE // self.width, 16), 2048, ROOM // self.width))
+        self.width, self.widest = (
+            max([1, *(call.shape.numel() // tape.rows for call in calls)]) for calls in (self.varying, tape.calls)
+        )
+        self.block = max(1, min(max(2 * CACHE // self.widest, 16), 2048, ROOM // self.widest))
 
     def _call(self, call: Call, values: Values, rows: int) -> Any:
-        def fill(leaf: Any) -> Any:
-            if isinstance(leaf, Slot):
-                return values[leaf.name]
-            return leaf.times * rows if isinstance(leaf, PerRow) else leaf
-
-        args, kwargs = mapped(fill, (call.args, call.kwargs))
         if call.name == "relu" and self.spare.intersection(call.reads):
             return values[call.reads[0]].relu_()
-        if call.name == "conv2d" and len(args) > 1:  # `to` also sets the strides of an axis of length 1
-            args = (args[0], args[1].to(memory_format=torch.channels_last), *args[2:])
+        return self._apply(call, *call.filled(values, rows))
+
+    def _apply(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if call.name == "max_pool2d" and (window := kernels.pool_window(args, kwargs)):
+            return kernels.max_pool(args[0], window)
+        if call.name == "conv2d" and len(args) > 1:
+            args = (args[0], kernels.channels_last(args[1]), *args[2:])
         return (Tensor.reshape if call.name == "view" else call.function)(*args, **kwargs)
 
     def _store(self, call: Call, result: Any, values: Values, kept: Iterable[str] = ()) -> None:
@@ -130,7 +141,7 @@ class Looped(Plain):
 
 
 class Batched(Looped):
-    """Dense networks: every call handles many mixes, which form a new first axis.
+    """Dense and convolutional networks: every call handles many mixes, which form a new first axis.
 
     A linear layer whose input no update affects is linear in the mix. It is worked out once a seller and its outputs
     are mixed, at a cost of one multiply-add a seller in place of one an input feature.
@@ -144,12 +155,13 @@ class Batched(Looped):
         layers = 1 + stack.sellers
         self.first_cost = sum(call.cost for call in self.first.values())
         self.first_width = layers * sum(call.shape[1] for call in self.first.values())
-        self.block = max(1, min(256, ROOM // max(self.width, self.first_width)))
+        self.convolves = any(call.name in _CONVOLUTIONS for call in self.varying)
+        self.block = max(1, min(self.block, 40 if self.convolves else 256, ROOM // max(1, self.first_width)))
         names = self.plan(1 << 20, self.block)
         if names is not self.names:
             self.row_cost += self.first_width - self.first_cost
             self.shared_cost += layers * self.first_cost
-        self.mix_cost = CALL_COST / 8 + self.mixing_cost(names)
+        self.mix_cost = 2 * CALL_COST * len(self.varying) / self.step(min(64, self.block)) + self.mixing_cost(names)
 
     @property
     def applies(self) -> bool:
@@ -166,15 +178,18 @@ class Batched(Looped):
         worth_it = once_a_seller < once_a_mix and len(self.rest_names) < len(self.names)
         return self.rest_names if worth_it else self.names
 
+    def step(self, rows: int) -> int:
+        """A convolution needs many channels to fill the vector registers, more than it needs the fastest cache."""
+        return max(1, min(4 * CACHE // (rows * self.width), 8) if self.convolves else 2 * CACHE // (rows * self.width))
+
     def kept(self, names: list[str]) -> int:
-        return self.width + (self.first_width if names is self.rest_names else 0)
+        return self.widest + (self.first_width if names is self.rest_names else 0)
 
     def prepare(self, x: Tensor, names: list[str]) -> Values:
         values = super().prepare(x, names)
         for slot, call in self.first.items() if names is self.rest_names else ():
             inputs, weight, bias = (*call.args, None)[:3]
-            weights = self.stack.layers[weight.name]
-            outputs = (weights.flatten(0, 1) @ values[inputs.name].T).view(*weights.shape[:2], -1)
+            outputs = kernels.project(self.stack.layers[weight.name], values[inputs.name])
             if isinstance(bias, Slot):
                 outputs += self.stack.layers[bias.name][..., None]
             elif bias is not None:
@@ -188,13 +203,29 @@ class Batched(Looped):
             if (outputs := shared.get(call.writes[0])) is not None:
                 result = (mixes.to(outputs.dtype) @ outputs.flatten(1)).view(len(mixes), -1, rows).mT
             elif _is_matrix_linear(call):
-                result = _linear(*(values[arg.name] if isinstance(arg, Slot) else arg for arg in call.args))
-            elif call.name in _POINTWISE or (call.name == "dropout" and not call.kwargs.get("training", True)):
+                result = kernels.linear(*call.filled(values, rows)[0])
+            elif call.name in _POINTWISE or (call.name in _DROPOUT and not call.kwargs.get("training", True)):
                 result = self._call(call, values, rows)
+            elif call.name in _CHANNELWISE or call.name in _CONVOLUTIONS:
+                result = self._folded(call, values, rows, len(mixes))
             else:
                 result = self._vectorised(call, values, rows)
             self._store(call, result, values)
         return _columns(values[self.output], len(mixes), rows)
+
+    def _folded(self, call: Call, values: Values, rows: int, mixes: int) -> Tensor:
+        def each_mix(leaf: Any) -> Any:
+            tensor = values[leaf.name] if isinstance(leaf, Slot) else leaf
+            if not isinstance(tensor, Tensor) or (isinstance(leaf, Slot) and leaf.name in self.varies):
+                return tensor
+            return tensor.expand(mixes, *tensor.shape)
+
+        (x, *args), kwargs = mapped(each_mix, (call.args, call.kwargs))
+        if call.name in _CONVOLUTIONS:
+            x = call.filled(values, rows)[0][0]
+            return kernels.convolve(call.function, x, *args, *(None, 1, 0, 1, 1)[len(args) - 1 :], **kwargs)
+        args, kwargs = mapped(lambda leaf: leaf.flatten() if isinstance(leaf, Tensor) else leaf, (args, kwargs))
+        return kernels.unfold(self._apply(call, (kernels.fold(x), *args), kwargs), mixes)
 
     def _vectorised(self, call: Call, values: Values, rows: int) -> Any:
         varying = {slot: values[slot] for slot in call.reads if slot in self.varies}
@@ -203,14 +234,3 @@ class Batched(Looped):
 
 def _is_matrix_linear(call: Call) -> bool:
     return call.name == "linear" and len(call.shape) == 2 and not call.kwargs
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Any argument may have the axis of mixes. Rows run fastest in the result, which suits narrow layers best."""
-    if x.ndim == 2:
-        product = (weight.flatten(0, -2) @ x.T).view(*weight.shape[:-1], -1)
-    else:
-        product = torch.bmm(weight.expand(len(x), -1, -1), x.mT)
-    if bias is not None:
-        product = product.add_(bias[..., None]) if product.ndim > bias.ndim else product + bias[..., None]
-    return product.mT

@@ -47,6 +47,16 @@ class Call:
     shape: torch.Size  # of the first result, when recorded
     cost: float  # multiply-adds a row, roughly
 
+    def filled(self, values: Mapping[str, Tensor], rows: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with what they stand for put in."""
+
+        def fill(leaf: Any) -> Any:
+            if isinstance(leaf, Slot):
+                return values[leaf.name]
+            return leaf.times * rows if isinstance(leaf, PerRow) else leaf
+
+        return mapped(fill, (self.args, self.kwargs))
+
 
 @dataclass
 class Tape:

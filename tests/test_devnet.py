@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -80,6 +81,15 @@ def test_the_servers_use_loopback_only_and_never_see_the_users_environment(reque
         sockets = [found for found in psutil.net_connections() if found.pid == process.pid]
         assert {end.ip for found in sockets for end in (found.laddr, found.raddr) if end} == {"127.0.0.1"}
         assert not [name for name in process.environ() if name.startswith("FEDMARKET_")]
+
+
+def test_ganache_with_a_block_time_mines_by_itself_and_serves_several_clients(devnet):
+    chain = Chain(devnet.up("ganache", 0, block_time=0.05))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: mint(devnet, name, 1), account_names(0) * 3))
+    assert [tokens(devnet, name) for name in account_names(0)] == [10**24 + 3] * 4
+    last = chain.block().number
+    assert any(time.sleep(0.05) or chain.block().number > last for _ in range(600))
 
 
 def test_up_mends_a_crash_and_erase_starts_afresh(devnet):

@@ -12,6 +12,15 @@ from marketplace.files import write_private
 from trainer.errors import InputError
 
 ANVIL_SAVE_SECONDS = 5
+NEVER = 2_000_000  # seconds; about the longest wait that Node's timers can hold
+
+# Ganache stops answering for good if its own timer mines during an eth_estimateGas. A request waits its turn instead.
+_MINER = """
+const body = JSON.stringify({{ jsonrpc: "2.0", id: 0, method: "evm_mine", params: [] }});
+const mine = () => fetch("{url}", {{ method: "POST", body }}).then((reply) => reply.text()).then(wait, wait);
+const wait = () => void setTimeout(mine, {seconds} * 1000).unref();
+wait();
+"""
 
 
 class ChainNode(Server):
@@ -35,9 +44,17 @@ class Ganache(ChainNode):
     set_balance = "evm_setAccountBalance"
     set_nonce = "evm_setAccountNonce"
 
+    def environment(self) -> dict[str, str]:
+        return super().environment() | tools.GANACHE_ENVIRONMENT
+
     def prepare(self, port: int) -> list[str]:
+        command = [str(tools.node())]
+        if self.block_time:
+            miner = self.folder / "miner.cjs"
+            miner.write_text(_MINER.format(url=f"http://{HOST}:{port}", seconds=min(self.block_time, NEVER)))
+            command.append(f"--require={miner}")
         return [
-            str(tools.node()),
+            *command,
             str(tools.ganache()),
             f"--server.host={HOST}",
             f"--server.port={port}",
@@ -45,7 +62,7 @@ class Ganache(ChainNode):
             f"--database.dbPath={self.folder / 'data'}",
             "--chain.asyncRequestProcessing=false",  # or eth_estimateGas hangs while other clients send
             "--chain.networkId=1337",
-            f"--miner.blockTime={self.block_time}",
+            f"--miner.blockTime={NEVER if self.block_time else 0}",
             "--wallet.totalAccounts=0",
             "--logging.quiet",
             *self.arguments,

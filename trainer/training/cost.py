@@ -1,29 +1,47 @@
-"""What a round will take, before a seller commits to it."""
+"""What a round will take, found by a short trial on made-up rows before a seller commits to it."""
 
 import time
-from types import SimpleNamespace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
+from trainer.data.examples import Examples
 from trainer.models.graph import Graph
-from trainer.training.loop import train
+from trainer.training.loop import Learner
+from trainer.training.privacy import Privacy
+from trainer.training.private import CHUNK_VALUES
 from trainer.training.settings import TrainingSettings
+
+TRIAL_SECONDS = 0.1
+TRIAL_FLOPS = 2**31
+TRIAL_ACTIVATIONS = 2**24
+WEIGHT_COPIES = 7  # the model, two gradients, two moments, FedProx's anchor and the result
+ACTIVATION_BYTES = 12  # a value, its gradient, and a copy in a kernel's own layout
 
 
 class Estimate(NamedTuple):
     seconds: float
-    bytes: int
+    bytes: int  # with the rows and the weights, without Python and torch themselves
 
 
-def estimate(graph: Graph, settings: TrainingSettings, rows: int, device: str = "cpu") -> Estimate:
-    size = settings.batch(rows)
-    weights = {n: torch.zeros(s.shape, dtype=getattr(torch, s.dtype)) for n, s in graph.tensors.items()}
-    x = torch.zeros(size, *graph.input.shape, dtype=getattr(torch, graph.input.dtype))
-    examples = SimpleNamespace(x=x, y=torch.zeros(size, dtype=torch.int64))
-    start = time.perf_counter()
-    train(
-        graph, weights, examples, settings.model_copy(update={"epochs": 1, "min_steps": 5}), metric="accuracy", seed=0
-    )
-    seconds = (time.perf_counter() - start) / 5 * settings.steps(rows)
-    return Estimate(seconds, rows * graph.input.nbytes + 6 * graph.total_bytes + 8 * size * graph.activations)
+def estimate(
+    graph: Graph, settings: TrainingSettings, rows: int, device: str = "cpu", privacy: Privacy | None = None
+) -> Estimate:
+    """A large batch is tried in part, so that the trial is quick and small whatever the task asks for."""
+    rows = max(rows, 2)
+    batch = settings.batch(rows)
+    tried = min(batch, max(2, min(TRIAL_FLOPS // graph.flops, TRIAL_ACTIVATIONS // graph.activations)))
+    weights = {name: torch.full(s.shape, 0.01).to(getattr(torch, s.dtype)) for name, s in graph.tensors.items()}
+    x = np.random.default_rng(0).random((max(tried, 2), *graph.input.shape), np.float32).astype(graph.input.dtype)
+    learner = Learner(graph, weights, Examples(x, np.zeros(len(x), np.int64)), settings, "log_loss", device, privacy)
+    ends: list[float] = []
+    with learner.drawing(0):
+        while len(ends) < 2 or ends[-1] - ends[0] < TRIAL_SECONDS:  # the first step only warms up
+            learner.step(np.arange(tried), 0)
+            learner.optimizer.values[0].item()  # waits for a GPU
+            ends.append(time.perf_counter())
+    seconds = (ends[-1] - ends[0]) / (len(ends) - 1) * batch / tried * settings.steps(rows)
+    memory = rows * (graph.input.nbytes + 32) + (WEIGHT_COPIES + 1) * graph.total_bytes
+    memory += batch * graph.activations * ACTIVATION_BYTES
+    return Estimate(seconds, memory + (24 * max(CHUNK_VALUES, graph.parameters) if privacy else 0))

@@ -1,23 +1,31 @@
 """One round of local training."""
 
-from typing import Any
+import secrets
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
 import torch
-from torch.nn import functional
+from torch import nn
 
+from trainer.data.examples import Examples
+from trainer.errors import InputError
 from trainer.models.graph import Graph
 from trainer.models.network import build
 from trainer.models.randomness import seeded
 from trainer.tensors import Weights
+from trainer.training.gradients import Gradient, gradient_of
+from trainer.training.losses import objective
 from trainer.training.optimizer import Optimizer
-from trainer.training.privacy import Privacy
+from trainer.training.privacy import Privacy, unsupported
+from trainer.training.private import PrivateGradient, poisson_batches
 from trainer.training.settings import TrainingSettings
 
 
 def train(
     graph: Graph,
     weights: Weights,
-    examples: Any,
+    examples: Examples,
     settings: TrainingSettings,
     *,
     metric: str,
@@ -25,26 +33,85 @@ def train(
     device: str = "cpu",
     privacy: Privacy | None = None,
 ) -> Weights:
-    if privacy:
-        raise NotImplementedError
-    model = build(graph, weights).to(device).train()
-    x, y = torch.as_tensor(examples.x).to(device), torch.as_tensor(examples.y).to(device)
-    optimizer = Optimizer([p for p in model.parameters() if p.requires_grad], settings)
-    steps, size = settings.steps(len(x)), settings.batch(len(x))
-    with seeded(seed % 2**63, device):
-        order = torch.cat([torch.randperm(len(x)) for _ in range(steps * size // len(x) + 1)])
+    """The trained tensors' new values. On one CPU the seed fixes them, but with `privacy` it is not used at all."""
+    learner = Learner(graph, weights, examples, settings, metric, device, privacy)
+    rows, seed = len(examples), secrets.randbits(64) if privacy else seed % 2**64
+    batch, steps = settings.batch(rows), settings.steps(rows)
+    batches = poisson_batches(rows, batch) if privacy else shuffled_batches(rows, batch, seed)
+    with learner.drawing(seed):
         for step in range(steps):
-            rows = order[step * size : (step + 1) * size]
-            optimizer.gradient.zero_()
-            out = model(x[rows])
-            loss = (
-                functional.mse_loss(out[:, 0], y[rows]) / 2
-                if y.is_floating_point()
-                else functional.cross_entropy(out, y[rows])
-            )
-            loss.backward()
-            optimizer.clip()
-            optimizer.pull()
-            optimizer.step(settings.rate(step / steps))
-    state = model.state_dict()
-    return {name: state[name].cpu().clone() for name in graph.trained}
+            learner.step(next(batches), settings.rate(step / steps))
+    state = learner.model.state_dict()
+    trained = {name: state[name].to("cpu", copy=True, memory_format=torch.contiguous_format) for name in graph.trained}
+    if not all(tensor.isfinite().all() for tensor in trained.values()):
+        raise InputError("training gave weights that are not finite; the task needs a lower learning_rate or scaling")
+    return trained
+
+
+def shuffled_batches(rows: int, batch: int, seed: int) -> Iterator[np.ndarray]:
+    """Every batch is full: an epoch's last rows go with the next one's first."""
+    generator, order = np.random.default_rng(seed), np.empty(0, np.int64)
+    while True:
+        if len(order) < batch:
+            order = np.concatenate([order, generator.permutation(rows)])
+        yield order[:batch]
+        order = order[batch:]
+
+
+class Learner:
+    """A model in training. The rows stay where they are, and only a batch goes to the device."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Weights,
+        examples: Examples,
+        settings: TrainingSettings,
+        metric: str,
+        device: str,
+        privacy: Privacy | None,
+    ) -> None:
+        self.graph, self.device, self.x = graph, _device(device), np.asarray(examples.x)
+        _check(graph, self.x, settings, privacy)
+        slope, self.targets = objective(metric, graph, examples, privacy is not None)
+        self.model = build(graph, weights).to(self.device).train()
+        for module in self.model.modules():
+            if isinstance(module, nn.Conv2d) and not privacy:
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+        self.optimizer = Optimizer([each for each in self.model.parameters() if each.requires_grad], settings)
+        self.gradient: Gradient = (
+            PrivateGradient(graph, self.model, slope, privacy, settings.batch(len(self.x)))
+            if privacy
+            else gradient_of(graph, self.model, slope)
+        )
+
+    def drawing(self, seed: int) -> AbstractContextManager[None]:
+        """Seed dropout. A model without any need not wait for other threads."""
+        random = any(node.op == "dropout" or getattr(node, "dropout", 0) for node in self.graph.nodes)
+        return seeded(seed, self.device) if random else nullcontext()
+
+    def step(self, rows: np.ndarray, rate: float) -> None:
+        x, y = (torch.from_numpy(each[rows]).to(self.device) for each in (self.x, self.targets))
+        with torch.no_grad():
+            self.gradient(x, y)
+            self.optimizer.step(rate)
+
+
+def _check(graph: Graph, x: np.ndarray, settings: TrainingSettings, privacy: Privacy | None) -> None:
+    settings.check(graph)
+    if graph.input != (x.shape[1:], x.dtype.name):
+        raise InputError(
+            f"the rows are not {graph.input.dtype} of shape {list(graph.input.shape)}; use the task's recipe"
+        )
+    if len(x) < (2 if graph.statistics else 1):
+        raise InputError(f"this model cannot be trained on {len(x)} rows; use more")
+    if privacy and (reason := unsupported(graph)):
+        raise InputError(f"this model cannot be trained privately: {reason}")
+
+
+def _device(name: str) -> torch.device:
+    kind, _, number = name.partition(":")
+    cards = [str(card) for card in range(torch.cuda.device_count())] if kind == "cuda" else []
+    if name != "cpu" and (number or "0") not in cards:
+        raise InputError(f"there is no device {name!r} here; use cpu, or cuda with a GPU and a CUDA build of torch")
+    return torch.device(name)

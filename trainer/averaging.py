@@ -22,6 +22,8 @@ def averaged(model: Checkpoint, updates: Mapping[int, Update], coefficients: Map
     Integer buffers round half to even.
     """
     terms = [(updates[seat].delta, factor / WHOLE) for seat, factor in sorted(coefficients.items()) if factor]
+    if not terms:
+        return model
     result = {}
     for name, tensor in model.trained.items():
         old = tensor.numpy().reshape(-1)

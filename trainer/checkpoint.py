@@ -1,9 +1,9 @@
-"""A model with everything that it takes to use it."""
+"""A model with everything that it takes to use it. Importing this does not import torch."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
-
-from torch import nn
+from typing import TYPE_CHECKING, Literal, Self
 
 from trainer import models, tensors
 from trainer.data.recipe import Statistics
@@ -12,8 +12,11 @@ from trainer.schema import Schema
 from trainer.spec import Spec
 from trainer.tensors import Weights
 
+if TYPE_CHECKING:
+    from torch import nn
 
-class _Header(Schema):
+
+class Header(Schema):
     version: Literal[1] = 1
     spec: Spec
     statistics: Statistics
@@ -28,17 +31,14 @@ class Checkpoint:
     weights: Weights
 
     def dumps(self) -> bytes:
-        return tensors.dumps(self.weights, _Header(spec=self.spec, statistics=self.statistics).encode().decode())
+        return tensors.dumps(self.weights, Header(spec=self.spec, statistics=self.statistics).encode().decode())
 
     @classmethod
     def loads(cls, raw: bytes, spec: Spec | None = None) -> Self:
-        header = _Header.parse(tensors.metadata(raw).encode(), "the model file")
+        header = read_header(raw)
         if spec is not None and header.spec != spec:
             raise InputError("the model file belongs to another task; fetch it again")
-        statistics = header.statistics
-        if {len(statistics.means), len(statistics.scales), len(statistics.fills)} != {header.spec.recipe.measured}:
-            raise InputError("the model's statistics do not fit its recipe; fetch it again")
-        return cls(header.spec, statistics, tensors.loads(raw, header.spec.graph.tensors))
+        return cls(header.spec, header.statistics, tensors.loads(raw, header.spec.graph.tensors))
 
     @property
     def trained(self) -> Weights:
@@ -53,8 +53,20 @@ class Checkpoint:
     def with_weights(self, changed: Weights) -> Self:
         return replace(self, weights=self.weights | changed)
 
+    def since(self, earlier: Checkpoint) -> Weights:
+        """How the trained tensors have changed, as floats."""
+        return {name: (tensor - earlier.weights[name]).float() for name, tensor in self.trained.items()}
+
     def module(self) -> nn.Module:
-        return models.build(self.spec.graph, self.weights).eval()
+        return models.build(self.spec.graph, self.weights)
+
+
+def read_header(raw: bytes) -> Header:
+    header = Header.parse(tensors.metadata(raw).encode(), "the model file")
+    statistics = header.statistics
+    if {len(statistics.means), len(statistics.scales), len(statistics.fills)} != {header.spec.recipe.measured}:
+        raise InputError("the model's statistics do not fit its recipe; fetch it again")
+    return header
 
 
 def load_trained(spec: Spec, raw: bytes) -> Weights:

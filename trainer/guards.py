@@ -1,46 +1,195 @@
-"""Which updates enter the average, and with what coefficient."""
+"""Which updates enter the average, and with what coefficient. docs/valuation.md gives each guard's rule.
 
+A guard measures an update against its peers, and does nothing where they show no clear signal. Each comparison gives a
+margin in units of what rounding could change: above 1 it holds on every machine, below -1 on none, and in between a
+member follows the proposer. `min` of margins is "and", `max` is "or".
+"""
+
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import median
 
-from trainer.averaging import capped, norm, sample_weights
-from trainer.state import State
+import numpy as np
+
+from trainer.averaging import MOST_OVER_MEDIAN, capped, norm, sample_weights
+from trainer.probe import BLOWN_UP, Look, Probe, advantage
+from trainer.sketch import beyond, directions, sketch
+from trainer.state import Record, State
+from trainer.tensors import Weights
 from trainer.update import Update
 from trainer.verdict import WHOLE, Finding, Verdict
 
+OVERSIZED = 10_000  # times the median length
+FAR_BELOW = 0.25  # of the median seller's figure
+COPY_ANGLE = 0.06
+COPY_OF_USUAL = 0.2  # of the median angle between sellers
+CLEARLY = 3  # standard errors
+CONFIDENT = 0.9
+HARM = 0.15  # of the model's skill
 
-@dataclass
-class Screening:
-    state: State
-    updates: Mapping[int, Update]
-    seed: int
-    proposed: Verdict | None
-    findings: dict[int, tuple[Finding, ...]] = field(default_factory=dict)
-
-    @property
-    def kept(self) -> list[int]:
-        return [seat for seat in sorted(self.updates) if seat not in self.findings]
-
-    @cached_property
-    def norms(self) -> dict[int, float]:
-        return {
-            seat: norm({name: u.delta[name] for name in self.state.spec.graph.learned})
-            for seat, u in self.updates.items()
-        }
-
-    def coefficients(self, seats: list[int]) -> dict[int, int]:
-        guarded = self.state.spec.valuation.guards
-        weights = sample_weights({seat: self.updates[seat] for seat in seats}, guarded)
-        lengths = capped({seat: self.norms[seat] for seat in seats})
-        return {s: round(WHOLE * weights[s] * (lengths[s] / self.norms[s] if guarded else 1)) for s in seats}
+Findings = dict[int, tuple[Finding, ...]]
 
 
 def screen(
     state: State, updates: Mapping[int, Update], seed: int, proposed: Verdict | None
-) -> tuple[dict[int, int], dict[int, tuple[Finding, ...]]]:
+) -> tuple[dict[int, int], Findings]:
     """The coefficients of the updates that are kept, and what was found of each update."""
-    screening = Screening(state, updates, seed, proposed)
-    if state.spec.valuation.guards:
-        screening.findings |= {seat: (Finding.EMPTY,) for seat, length in screening.norms.items() if not length}
-    return {s: c for s, c in screening.coefficients(screening.kept).items() if c}, screening.findings
+    if not (updates and state.spec.valuation.guards):
+        weights = sample_weights(updates, guarded=False)
+        return {seat: max(1, round(WHOLE * weight)) for seat, weight in weights.items()}, {}
+    screening = _Screening(state, updates, seed, proposed)
+    for guard in (
+        screening.drop_by_length,
+        screening.drop_stale,
+        screening.drop_copies,
+        screening.drop_unproven,
+        screening.drop_harmful,
+        screening.note_limits,
+    ):
+        if screening.kept:
+            guard()
+    factors = screening.factors(screening.kept)
+    return {seat: max(1, round(WHOLE * factor)) for seat, factor in factors.items()}, screening.findings
+
+
+def _over(value: float, threshold: float, rounding: float = 0.0) -> float:
+    return (value - threshold) / (rounding or 1e-3 * abs(threshold) + 1e-12)
+
+
+class _Screening:
+    def __init__(self, state: State, updates: Mapping[int, Update], seed: int, proposed: Verdict | None) -> None:
+        self.state, self.updates, self.seed, self.proposed = state, updates, seed, proposed
+        self.kept = sorted(updates)
+        self.findings: Findings = {}
+        self.lengths = {seat: norm(self._learned(seat)) for seat in self.kept}
+        self.fresh: dict[int, float] = {}  # the margin by which an update is clearly neither a replay nor noise
+        self.skills: dict[int, float] = {}  # of the seller's own model
+
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe(self.state, {seat: self.updates[seat] for seat in self.kept}, self.seed)
+
+    @cached_property
+    def now(self) -> Look:
+        return next(self.probe.looks([{}]))
+
+    def drop_by_length(self) -> None:
+        for seat in list(self.kept):
+            self._drop(seat, Finding.EMPTY, -math.inf if self.lengths[seat] else math.inf)
+        usual = median([self.lengths[seat] for seat in self.kept] or [0])
+        for seat in list(self.kept):
+            self._drop(seat, Finding.OVERSIZED, _over(self.lengths[seat] / usual, OVERSIZED))
+
+    def drop_stale(self) -> None:
+        """Without the earlier global steps a replay leaves little, and noise leaves nothing that any peer shares."""
+        seats, steps = list(self.kept), self.state.steps
+        whole = directions(np.stack([sketch(self._learned(seat), self.state.judge.secret) for seat in seats]))
+        new = beyond(whole, steps)
+        novelty, new = np.linalg.norm(new, axis=1), directions(new)
+        shared = np.abs(new @ new.T - np.diag((new * new).sum(1))).max(1)
+        by_chance = (2 + math.sqrt(2 * math.log(len(seats)))) / math.sqrt(max(whole.shape[1] - len(steps), 1))
+        roomy = math.inf if whole.shape[1] > 8 * len(steps) else -math.inf
+        usual_novelty, usual_shared = float(np.median(novelty)), float(np.median(shared))
+        for seat, own_novelty, own_shared in zip(seats, novelty.tolist(), shared.tolist(), strict=True):
+            replay = min(roomy, _over(usual_novelty, FAR_BELOW), -_over(own_novelty, FAR_BELOW * usual_novelty))
+            noise = min(
+                _over(usual_shared, 2 * by_chance), -_over(own_shared, min(by_chance, FAR_BELOW * usual_shared))
+            )
+            self.fresh[seat] = _over(own_shared, max(by_chance, FAR_BELOW * usual_shared))
+            self._drop(seat, Finding.STALE, max(replay, noise))
+
+    def drop_copies(self) -> None:
+        """Updates are compared by how they change the predictions, which noise on the weights hardly moves."""
+        seats, clips, effects = list(self.kept), self._clips(self.kept), []
+        for seat, own in zip(seats, self.probe.looks([{seat: clips[seat]} for seat in seats]), strict=True):
+            self.skills[seat] = own.skill
+            effects.append(sketch({"outputs": own.outputs - self.now.outputs}, self.state.judge.secret))
+        if len(seats) < 2:
+            return
+        units = directions(np.stack(effects))
+        angles = np.sqrt(np.maximum(2 - 2 * units @ units.T, 0))
+        pairs = angles[np.triu_indices(len(seats), 1)]
+        # With few parameters, two honest updates can lie close together by chance.
+        unlikely = (1e-3 / len(pairs)) ** (2 / self.state.spec.graph.parameters)
+        near = min(COPY_ANGLE, min(COPY_OF_USUAL, unlikely) * float(np.quantile(pairs, 0.75)))
+        for index, seat in enumerate(seats):
+            earlier = [angle for other, angle in zip(seats[:index], angles[index], strict=False) if other in self.kept]
+            self._drop(seat, Finding.COPY, _over(near, min(earlier, default=2), 1e-3 * near + 1e-5))
+
+    def drop_unproven(self) -> None:
+        """A seller whose own model has no skill, or whose record is bad, must show that it helps the others."""
+        rounding, usual = self.probe.rounding, median(self.skills[seat] for seat in self.kept)
+        doubts = {}
+        for seat in self.kept:
+            useless = min(
+                _over(usual, self.probe.noise, rounding), _over(FAR_BELOW * usual, self.skills[seat], rounding)
+            )
+            doubts[seat] = math.inf if self.skills[seat] == BLOWN_UP else useless
+        suspects = [seat for seat in self.kept if self.state.records.get(seat, Record()).suspect]
+        doubted = [seat for seat in self.kept if doubts[seat] >= -1 or seat in suspects]
+        if not doubted:
+            return
+        factors, clips = self.factors(self.kept), self._clips(self.kept)
+        others = {seat: factor for seat, factor in factors.items() if seat not in doubted}
+        mixes = [mix for seat in doubted for mix in ({seat: clips[seat]}, others | {seat: factors[seat]})]
+        looks = self.probe.looks([others, *mixes])
+        without = next(looks).losses
+        for seat in doubted:
+            own, joined = next(looks), next(looks)
+            helps = _over(advantage(joined.losses, without), CLEARLY, 0.1)
+            informed = _over(advantage(own.losses, self.probe.ignorant), CLEARLY, 0.1)
+            # The only seller of a class has no skill alone either, but it is sure of itself, and it helps.
+            excused = min(_over(own.confidence, CONFIDENT), max(helps, informed if self.probe.classifies else -2))
+            if not self._drop(seat, Finding.USELESS, min(doubts[seat], -excused)) and seat in suspects:
+                self._drop(seat, Finding.SUSPECT, -min(helps, self.fresh[seat]))
+
+    def drop_harmful(self) -> None:
+        """While the average is much worse than the round's model, drop updates whose absence repairs much of that."""
+        rounding, much = self.probe.rounding, max(self.probe.noise, HARM * abs(self.now.skill))
+        while len(self.kept) > 1:
+            factors = self.factors(self.kept)
+            skill = next(self.probe.looks([factors])).skill
+            if (damaged := _over(self.now.skill - skill, much, rounding)) < -1:
+                return
+            rests = [
+                {s: f / max(1 - left, 1e-9) for s, f in factors.items() if s != seat} for seat, left in factors.items()
+            ]
+            repairs = {seat: rest.skill - skill for seat, rest in zip(factors, self.probe.looks(rests), strict=True)}
+            best = max(repairs.values())
+            margins = {
+                seat: min(damaged, _over(repair, max(much, best / 2), rounding)) for seat, repair in repairs.items()
+            }
+            if not sum(self._drop(seat, Finding.HARMFUL, margin) for seat, margin in margins.items()):
+                return
+
+    def note_limits(self) -> None:
+        usual = median(self.lengths[seat] for seat in self.kept)
+        counted = capped({seat: self.updates[seat].samples for seat in self.kept})
+        for seat in self.kept:
+            if self._holds(seat, Finding.CLIPPED, _over(self.lengths[seat] / usual, MOST_OVER_MEDIAN, 1e-6)):
+                self.findings[seat] = (Finding.CLIPPED,)
+            if counted[seat] < self.updates[seat].samples:
+                self.findings[seat] = (*self.findings.get(seat, ()), Finding.CAPPED)
+
+    def factors(self, seats: list[int]) -> dict[int, float]:
+        weights, clips = sample_weights({seat: self.updates[seat] for seat in seats}, guarded=True), self._clips(seats)
+        return {seat: weights[seat] * clips[seat] for seat in seats}
+
+    def _clips(self, seats: list[int]) -> dict[int, float]:
+        allowed = capped({seat: self.lengths[seat] for seat in seats})
+        return {seat: allowed[seat] / self.lengths[seat] for seat in seats}
+
+    def _learned(self, seat: int) -> Weights:
+        return {name: self.updates[seat].delta[name] for name in self.state.spec.graph.learned}
+
+    def _holds(self, seat: int, finding: Finding, margin: float) -> bool:
+        if self.proposed is not None and abs(margin) <= 1:
+            return finding in self.proposed.findings.get(seat, ())
+        return margin > 0
+
+    def _drop(self, seat: int, finding: Finding, margin: float) -> bool:
+        if dropped := self._holds(seat, finding, margin):
+            self.findings[seat] = (finding,)
+            self.kept.remove(seat)
+        return dropped

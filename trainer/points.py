@@ -1,20 +1,21 @@
 """From a round's outcome to points: a method values each seller, and `apportion` turns values into points."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainer import valuation
-from trainer.averaging import sample_weights
+from trainer.averaging import norm, sample_weights
 from trainer.checkpoint import Checkpoint
-from trainer.state import Contribution, Record, State
+from trainer.state import Influence, Record, State
 from trainer.tensors import Weights
 from trainer.update import Update
 from trainer.verdict import ALL_POINTS, WHOLE, Statement, Verdict
 
 MOST_ENUMERATED = 16
-Values = dict[int, Statement]  # with value and stderr alone
+Values = dict[int, Statement]  # only the value and its standard error count
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Appraisal:
     state: State
     updates: Mapping[int, Update]
     verdict: Verdict
+    model: Checkpoint  # the round's outcome
     seed: int
     strictness: float = 1.0  # scales the tolerance
 
@@ -32,39 +34,49 @@ class Appraisal:
         return used_weights(self.state, self.updates, self.verdict)
 
     def play(self, start: Checkpoint, weights: dict[int, float], update: Callable[[int], Weights]) -> Values:
-        """Shapley values of the game in which a coalition's model is `start` plus its weighted mean update."""
-        seats, settings = sorted(weights), self.state.spec.valuation
+        """Shapley values of the game in which a coalition's model is `start` plus its weighted mean update.
+
+        Where a coalition's model blows up, its longest update is worth nothing and the others play again.
+        """
+        seats, settings, judge = sorted(weights), self.state.spec.valuation, self.state.judge
         method = "tmc" if settings.method == "tmc" else "afs"
-        found = valuation.value_sellers(
-            start.module(),
-            _Lazy(seats, update),
-            [weights[seat] for seat in seats],
-            **self.state.judge.rows(),
-            tolerance=self.strictness * min(settings.tolerance, 0.2 / len(seats)),
-            seed=self.seed,
-            scheduler=self.state.judge.scheduler,
-            method="exact" if settings.method.endswith("-cal") and len(seats) <= MOST_ENUMERATED else method,
-        )
-        columns = zip(seats, found.values.tolist(), found.stderr.tolist(), strict=True)
-        return {seat: Statement(value=value, stderr=stderr) for seat, value, stderr in columns}
+        while seats:
+            try:
+                found = valuation.value_sellers(
+                    start.module(),
+                    _Lazy(seats, update),
+                    [weights[seat] for seat in seats],
+                    **judge.rows(),
+                    tolerance=self.strictness * min(settings.tolerance, 0.2 / len(seats)),
+                    seed=self.seed,
+                    scheduler=judge.scheduler,
+                    method="exact" if settings.method.endswith("-cal") and len(seats) <= MOST_ENUMERATED else method,
+                )
+            except valuation.NotFinite as error:
+                seats.remove(max([seats[place] for place in error.sellers] or seats, key=lambda s: norm(update(s))))
+                continue
+            columns = zip(seats, found.values.tolist(), found.stderr.tolist(), strict=True)
+            return {seat: Statement(value=value, stderr=stderr) for seat, value, stderr in columns}
+        return {}
 
 
 def summed_game(appraisal: Appraisal) -> Values:
     """AFS and Single-Cal: one game from the initial model, played when a round's model is the new best.
 
-    A seller's update is its contribution over its mean weight, so that the grand coalition's model is the round's own,
-    whoever was drawn, clipped or dropped along the way. With constant weights that is the sum of its updates.
+    A seller plays the sum of its updates, with the global step standing in for each round that did not use one. So each
+    coalition's model has had all the rounds, and the grand coalition's is the best model itself.
     """
-    state, now = appraisal.state, appraisal.weights
-    if not appraisal.verdict.improved:
+    state, verdict, now = appraisal.state, appraisal.verdict, appraisal.weights
+    if not verdict.improved:
         return dict(state.statements)
-    weights = {seat: earlier.weight for seat, earlier in state.contributions.items()}
-    weights |= {seat: weights.get(seat, 0) + weight for seat, weight in now.items()}
-    rounds = math.fsum(weights.values())
+    records, step = state.records_after(verdict), appraisal.model.since(state.current)
+    totals = Counter({seat: earlier.weight for seat, earlier in state.influences.items()}) + Counter(now)
+    weights = {seat: total / records[seat].used for seat, total in totals.items()}
+    journey = appraisal.model.since(state.initial)
 
     def update(seat: int) -> Weights:
-        whole = contribution_after(state, appraisal.updates, appraisal.verdict, seat, now.get(seat, 0))
-        return {name: total * (rounds / whole.weight) for name, total in whole.total.items()}
+        pull = influence_after(state, appraisal.updates, verdict, step, seat, now.get(seat, 0)).pull
+        return {name: way.add(pull[name] / weights[seat]) for name, way in journey.items()}
 
     return appraisal.play(state.initial, weights, update)
 
@@ -84,25 +96,30 @@ def game_a_round(appraisal: Appraisal) -> Values:
     return values
 
 
-METHODS: dict[str, Callable[[Appraisal], Values]] = {
-    "afs": summed_game,
-    "tmc": summed_game,
-    "single-cal": summed_game,
-    "multi-cal": game_a_round,
+class Method(NamedTuple):
+    value: Callable[[Appraisal], Values]
+    by_turn: bool  # a value is for a seller that is used in every round, so it counts once for each round that did
+
+
+METHODS = {
+    "afs": Method(summed_game, by_turn=True),
+    "tmc": Method(summed_game, by_turn=True),
+    "single-cal": Method(summed_game, by_turn=True),
+    "multi-cal": Method(game_a_round, by_turn=False),
 }
 
 
 def apportion(state: State, verdict: Verdict, values: Mapping[int, Statement]) -> Verdict:
     """The verdict with its points and statements. This is exact, so members who accept the values get the same.
 
-    Points move only with the best model, and never all back to zero. A seller's positive value counts for the part of
-    its turns that it served.
+    Points move only with the best model, and never all back to zero.
     """
     records, points = state.records_after(verdict), dict(state.points)
+    by_turn = METHODS[state.spec.valuation.method].by_turn
     claims = {
-        seat: values[seat].value * (record.service if state.spec.valuation.guards else 1)
+        seat: values[seat].value * (record.used if by_turn else 1)
         for seat, record in sorted(records.items())
-        if record.used and seat in values and values[seat].value > 0
+        if record.used and not record.suspect and seat in values and values[seat].value > 0
     }
     if verdict.improved and (total := math.fsum(claims.values())):
         points = {seat: round(claim / total * ALL_POINTS) for seat, claim in claims.items()}
@@ -123,16 +140,18 @@ def used_weights(state: State, updates: Mapping[int, Update], verdict: Verdict) 
     return sample_weights(used, state.spec.valuation.guards)
 
 
-def contribution_after(
-    state: State, updates: Mapping[int, Update], verdict: Verdict, seat: int, weight: float
-) -> Contribution:
+def influence_after(
+    state: State, updates: Mapping[int, Update], verdict: Verdict, step: Weights, seat: int, weight: float
+) -> Influence:
+    """The seat's influence after a round in which it had this weight, and the model took this step."""
     if not weight:
-        return state.contributions[seat]
-    total = {name: change * (verdict.coefficients[seat] / WHOLE) for name, change in updates[seat].delta.items()}
-    if seat not in state.contributions:
-        return Contribution(total, weight)
-    earlier = state.contributions[seat]
-    return Contribution({name: new.add_(earlier.total[name]) for name, new in total.items()}, earlier.weight + weight)
+        return state.influences[seat]
+    delta, factor = updates[seat].delta, verdict.coefficients[seat] / WHOLE
+    pull = {name: (delta[name] * factor).sub_(taken, alpha=weight) for name, taken in step.items()}
+    if seat not in state.influences:
+        return Influence(pull, weight)
+    earlier = state.influences[seat]
+    return Influence({name: new.add_(earlier.pull[name]) for name, new in pull.items()}, earlier.weight + weight)
 
 
 class _Lazy(Sequence[Weights]):

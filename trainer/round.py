@@ -3,6 +3,7 @@
 `decide` scores and values, in floats. `advance` applies a verdict exactly, so every member holds the same model.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -18,7 +19,7 @@ from trainer.state import State
 from trainer.update import Update
 from trainer.verdict import MAX_REFUSAL, Finding, Verdict
 
-__all__ = ["State", "advance", "agrees", "decide", "noise_floor", "opening", "start"]
+__all__ = ["State", "advance", "agrees", "appraise", "decide", "noise_floor", "opening", "reward", "start"]
 
 FEWEST_UPDATES = 3  # with two, either seller could work out the other's from the average
 STRICTNESS = (0.98, 1.02)
@@ -34,8 +35,14 @@ def opening(state: State) -> Verdict:
 
 
 def noise_floor(state: State) -> float:
-    """A gain up to this could come from the choice of validation rows and from the room that members give a score."""
-    return 2 * state.judge.tolerance(state.baseline) + state.judge.baseline.stderr
+    """A gain up to this could come from the choice of validation rows and from the room that members give a score.
+
+    A model that corrects a reference shares its few large errors, so those cancel in the gain. What is left is the
+    error of a correction that is as large as the reference's own error.
+    """
+    baseline, rows = state.judge.baseline, len(state.judge.job.validation)
+    paired = baseline.value / math.sqrt(rows) if state.spec.recipe.has_reference else math.inf
+    return 2 * state.judge.tolerance(state.baseline) + min(baseline.stderr, paired)
 
 
 def decide(
@@ -52,6 +59,19 @@ def decide(
     `refused` has the reason for each drawn seat that gave nothing usable, and `drawn` counts the seats that were drawn.
     With `proposed`, choices that are within tolerance of a threshold follow the proposer's.
     """
+    return reward(appraise(state, updates, seed, proposed=proposed, drawn=drawn, refused=refused), proposed)
+
+
+def appraise(
+    state: State,
+    updates: Mapping[int, Update],
+    seed: int,
+    *,
+    proposed: Verdict | None = None,
+    drawn: int | None = None,
+    refused: Mapping[int, str] = MappingProxyType({}),
+) -> points.Appraisal:
+    """The first half of `decide`: screen, average and score."""
     if state.round == 0:
         raise ValueError("the task has not opened: advance with opening(state) first")
     usable, refusals = _sort_out(state, updates, refused, proposed)
@@ -59,10 +79,11 @@ def decide(
     if proposed and same_coefficients(coefficients, proposed.coefficients):
         coefficients = proposed.coefficients
     enough = len(coefficients) >= min(FEWEST_UPDATES, drawn or len(usable) + len(refusals))
-    score = state.judge.score(averaged(state.current, usable, coefficients)) if enough else None
-    if score is None:
+    model = averaged(state.current, usable, coefficients if enough else {})
+    score = state.judge.score(model)
+    if not (enough and score):
         findings |= dict.fromkeys(coefficients, (Finding.HELD,))
-        coefficients, score = {}, state.judge.score(state.current)
+        coefficients, model, score = {}, state.current, score or state.judge.score(state.current)
     verdict = Verdict(
         score=score.value if score else state.best_score,
         best_score=state.best_score,
@@ -70,7 +91,24 @@ def decide(
         findings=findings | dict.fromkeys(refusals, (Finding.REFUSED,)),
         refusals=refusals,
     )
-    return _reward(points.Appraisal(state, usable, _rank(state, verdict, proposed), seed), proposed)
+    return points.Appraisal(state, usable, _rank(state, verdict, proposed), model, seed)
+
+
+def reward(appraisal: points.Appraisal, proposed: Verdict | None = None) -> Verdict:
+    """The second half of `decide`: values, points and statements.
+
+    Sampling stops at the first stage whose error is within the tolerance, and a proposer's may be the one beside it.
+    """
+    state, method = appraisal.state, points.METHODS[appraisal.state.spec.valuation.method].value
+    verdict = points.apportion(state, appraisal.verdict, method(appraisal))
+    if proposed is None or agrees(state, verdict, proposed) is None:
+        return verdict
+    sampled = any(statement.stderr for each in (verdict, proposed) for statement in each.statements.values())
+    for strictness in STRICTNESS if sampled and proposed.coefficients == verdict.coefficients else ():
+        other = points.apportion(state, appraisal.verdict, method(replace(appraisal, strictness=strictness)))
+        if same_values(state, other, proposed.statements):
+            return other
+    return verdict
 
 
 def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> State:
@@ -79,13 +117,12 @@ def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> St
         return replace(state, round=1, baseline=verdict.best_score, best_score=verdict.best_score)
     if missing := sorted(verdict.coefficients.keys() - updates.keys()):
         raise InputError(f"round {state.round} used seat {missing[0]}'s update, which is not at hand; fetch it again")
-    current, steps = state.current, state.steps
+    current = averaged(state.current, updates, verdict.coefficients)
+    step, steps = current.since(state.current), state.steps
     if verdict.coefficients:
-        current = averaged(state.current, updates, verdict.coefficients)
-        step = {name: current.weights[name] - state.current.weights[name] for name in state.spec.graph.learned}
-        steps = remember(steps, sketch(step, state.judge.secret))
-    contributions = dict(state.contributions) | {
-        seat: points.contribution_after(state, updates, verdict, seat, weight)
+        steps = remember(steps, sketch({name: step[name] for name in state.spec.graph.learned}, state.judge.secret))
+    influences = dict(state.influences) | {
+        seat: points.influence_after(state, updates, verdict, step, seat, weight)
         for seat, weight in points.used_weights(state, updates, verdict).items()
     }
     return replace(
@@ -95,7 +132,7 @@ def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> St
         best=current if verdict.improved else state.best,
         best_score=verdict.best_score,
         steps=steps,
-        contributions=contributions,
+        influences=influences,
         records=state.records_after(verdict),
         points=verdict.points,
         statements=verdict.statements,
@@ -123,17 +160,3 @@ def _rank(state: State, verdict: Verdict, proposed: Verdict | None) -> Verdict:
     if not improves(state, verdict.model_copy(update={"score": proposed.score}) if proposed and near else verdict):
         return verdict
     return verdict.model_copy(update={"improved": True, "best_score": verdict.score})
-
-
-def _reward(appraisal: points.Appraisal, proposed: Verdict | None) -> Verdict:
-    """Sampling stops at the first stage whose error is within the tolerance, and the proposer's may be the next one."""
-    state, method = appraisal.state, points.METHODS[appraisal.state.spec.valuation.method]
-    verdict = points.apportion(state, appraisal.verdict, method(appraisal))
-    if proposed is None or agrees(state, verdict, proposed) is None:
-        return verdict
-    sampled = any(statement.stderr for each in (verdict, proposed) for statement in each.statements.values())
-    for strictness in STRICTNESS if sampled and proposed.coefficients == verdict.coefficients else ():
-        other = points.apportion(state, appraisal.verdict, method(replace(appraisal, strictness=strictness)))
-        if same_values(state, other, proposed.statements):
-            return other
-    return verdict

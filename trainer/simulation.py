@@ -29,7 +29,12 @@ def opened(job: Job, device: str = "cpu", scheduler: str | None = None) -> State
 
 
 def play(
-    state: State, sellers: Sequence[Seller], rounds: int, seed: int = 0, per_round: int | None = None
+    state: State,
+    sellers: Sequence[Seller],
+    rounds: int,
+    seed: int = 0,
+    per_round: int | None = None,
+    decide: Callable[..., Verdict] = decide,
 ) -> Iterator[tuple[State, Verdict]]:
     """The state after each round, and its verdict. Seats are drawn in rotation, as the contract draws them."""
     if len(sellers) > MAX_SEATS:

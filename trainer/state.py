@@ -13,16 +13,17 @@ from trainer.spec import Spec
 from trainer.tensors import Weights
 from trainer.verdict import Finding, Statement, Verdict
 
-ACCUSATIONS = (Finding.STALE, Finding.USELESS, Finding.HARMFUL, Finding.COPY)
-DROPS = (Finding.REFUSED, Finding.EMPTY, Finding.SUSPECT, *ACCUSATIONS)
+ACCUSATIONS = (Finding.EMPTY, Finding.OVERSIZED, Finding.STALE, Finding.USELESS, Finding.HARMFUL)
+UNPAID = "no new points: more updates were found bad than were used"
 WORDING = {
     Finding.REFUSED: "not used in {rounds}: {refusal}",
     Finding.EMPTY: "dropped in {rounds}: the update changes nothing",
+    Finding.OVERSIZED: "dropped in {rounds}: the update is over 10,000 times as long as the median",
     Finding.COPY: "dropped in {rounds}: the update is a near-copy of an earlier seat's, which is paid for both",
     Finding.STALE: "dropped in {rounds}: the update holds only earlier global steps or noise",
     Finding.USELESS: "dropped in {rounds}: the seller's own model has learnt nothing, and does not help the average",
     Finding.HARMFUL: "dropped in {rounds}: the average is clearly better without the update",
-    Finding.SUSPECT: "dropped in {rounds}: most earlier updates were dropped, and this one does not clearly help",
+    Finding.SUSPECT: "dropped in {rounds}: most earlier updates were bad and this one does not clearly help",
     Finding.CLIPPED: "clipped in {rounds}: the update is over twice as long as the median",
     Finding.CAPPED: "capped in {rounds}: the claimed samples are over twice the median",
     Finding.HELD: "not used in {rounds}: the model stayed as it was, as the usable updates made no safe average",
@@ -42,17 +43,13 @@ class Record:
         return replace(self, used=self.used + used, findings=tally, refusal=refusal or self.refusal)
 
     @property
-    def service(self) -> float:
-        """The part of its turns in which the seller gave an update that was used."""
-        return self.used / (self.used + sum(self.findings[finding] for finding in DROPS) or 1)
-
-    @property
     def suspect(self) -> bool:
         return sum(self.findings[finding] for finding in ACCUSATIONS) > self.used
 
     @property
     def reasons(self) -> tuple[str, ...]:
-        return tuple(
+        unpaid = (UNPAID,) if self.used and self.suspect else ()
+        return unpaid + tuple(
             wording.format(rounds=f"{count} round" + "s" * (count > 1), refusal=self.refusal)
             for finding, wording in WORDING.items()
             if (count := self.findings[finding])
@@ -60,10 +57,10 @@ class Record:
 
 
 @dataclass(frozen=True, eq=False)
-class Contribution:
-    """A seller's part of the current model: the sum of its updates times their coefficients, and of its weights."""
+class Influence:
+    """How a seller pulled on the model. Both are sums over the rounds that used its update."""
 
-    total: Weights
+    pull: Weights  # weight * (update - global step); all sellers' pulls add up to zero
     weight: float
 
 
@@ -77,7 +74,7 @@ class State:
     best_score: float
     round: int = 0  # the next to be decided; 0 is the opening
     steps: tuple[np.ndarray, ...] = ()  # sketches of the global steps
-    contributions: Mapping[int, Contribution] = field(default_factory=dict)
+    influences: Mapping[int, Influence] = field(default_factory=dict)
     records: Mapping[int, Record] = field(default_factory=dict)
     points: Mapping[int, int] = field(default_factory=dict)
     statements: Mapping[int, Statement] = field(default_factory=dict)

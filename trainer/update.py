@@ -1,5 +1,6 @@
 """What a seller sends in a round: how its training changed the model."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -14,6 +15,7 @@ from trainer.spec import MAX_SAMPLES, Spec
 from trainer.tensors import Weights
 from trainer.training.privacy import Privacy
 
+MAX_CHANGE = 1e18  # keeps sums over all rounds and sellers finite
 MAX_COUNT_CHANGE = 2**24  # keeps the average of an integer buffer exact
 
 
@@ -43,10 +45,11 @@ class Update:
         if self.samples < spec.min_samples:
             raise InputError(f"the task needs {spec.min_samples:,} samples and the update has fewer; use more rows")
         for change in self.delta.values():
-            if not change.isfinite().all():
+            least, most = (extreme.item() for extreme in change.aminmax())
+            if not math.isfinite(least + most):
                 raise InputError("the update holds NaN or infinity; check the rows for extreme values")
-            if not change.is_floating_point() and (change.double().abs() > MAX_COUNT_CHANGE).any():
-                raise InputError("the update changes a counter by more than 2^24; train with fewer steps")
+            if max(-least, most) > (MAX_CHANGE if change.is_floating_point() else MAX_COUNT_CHANGE):
+                raise InputError("the update holds numbers too large to average; check the rows for extreme values")
 
 
 def train(

@@ -19,6 +19,7 @@ class Finding(StrEnum):
 
     REFUSED = "refused"
     EMPTY = "empty"
+    OVERSIZED = "oversized"
     COPY = "copy"
     STALE = "stale"
     USELESS = "useless"
@@ -39,7 +40,7 @@ class Statement(Schema):
     value: float = 0.0
     stderr: float = Field(0.0, ge=0)
     share: float = Field(0.0, ge=0, le=1)
-    reasons: tuple[Reason, ...] = Field((), max_length=len(Finding))
+    reasons: tuple[Reason, ...] = Field((), max_length=len(Finding) + 1)
 
 
 class Verdict(Schema):

@@ -1,0 +1,95 @@
+"""The tasks and the sellers' rows that the valuation benchmarks share."""
+
+import argparse
+from collections import deque
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trainer import data
+from trainer.data.examples import Examples
+from trainer.data.source import Source
+from trainer.job import Job, TaskFile
+from trainer.round import appraise, reward
+from trainer.schema import read_toml
+from trainer.simulation import play
+
+ROOT = Path(__file__).resolve().parents[1]
+BUYER = "Wanshouxigong"
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="holds mnist/, air_beijing/")
+    return arguments
+
+
+def mnist(folder, **tables):
+    """The default task on MNIST's 10,000 test images, and the 60,000 training images."""
+    written = {"version": 1, "metric": "accuracy", "data": {"validation": "mnist/t10k-images-idx3-ubyte.gz"}}
+    job = Job.from_task(TaskFile.parse(written | tables, "the MNIST task"), folder)
+    return job, rows_of(job, folder / "mnist/train-images-idx3-ubyte.gz")
+
+
+def beijing(folder, count=11, **tables):
+    """The task of examples/air-quality.toml, and the rows of the first `count` selling stations by name."""
+    written = read_toml(ROOT / "examples/air-quality.toml") | tables
+    written["data"]["validation"] = f"air_beijing/{BUYER}.csv.gz"
+    job = Job.from_task(TaskFile.parse(written, "the air-quality task"), folder)
+    files = [file for file in sorted((folder / "air_beijing").glob("*.csv.gz")) if BUYER not in file.name]
+    return job, {file.name.split(".")[0]: rows_of(job, file) for file in files[:count]}
+
+
+def rows_of(job, path):
+    return data.load(Source(path=path), job.spec.recipe, job.checkpoint.statistics)
+
+
+def valued(job, **settings):
+    """The job with other [valuation] settings."""
+    spec = job.spec.model_copy(update={"valuation": job.spec.valuation.model_copy(update=settings)})
+    return Job(spec, replace(job.checkpoint, spec=spec), job.validation)
+
+
+def take(rows, chosen):
+    return Examples(rows.x[chosen], rows.y[chosen])
+
+
+def by_ratio(rows, ratio, rng, total=None):
+    order = rng.permutation(len(rows))[:total]
+    cuts = np.cumsum(ratio)[:-1] * len(order) // sum(ratio)
+    return [take(rows, part) for part in np.split(order, cuts)]
+
+
+def by_label(rows, sellers, rng, sorted_part=0.8, total=None):
+    """Equal sizes. `sorted_part` of each seller's rows are a run of the rows sorted by label; the rest are random."""
+    order = rng.permutation(len(rows))[:total]
+    skewed, even = np.split(order, [int(sorted_part * len(order))])
+    skewed = skewed[np.argsort(rng.permutation(10)[rows.y[skewed]], kind="stable")]
+    parts = zip(np.array_split(skewed, sellers), np.array_split(even, sellers), strict=True)
+    return [take(rows, np.concatenate(both)) for both in parts]
+
+
+def with_noise(rows, deviation, rng):
+    """Gaussian noise on pixels that run from 0 to 1."""
+    return replace(rows, x=rows.x + deviation * rng.standard_normal(rows.x.shape, np.float32))
+
+
+def trade(state, sellers, rounds, seed, per_round=None):
+    """The last state, and each seat's share. Only the best model is valued, as earlier points would be replaced."""
+    best = []
+
+    def unpaid(*arguments, **options):
+        appraisal = appraise(*arguments, **options)
+        best[:] = [appraisal] if appraisal.verdict.improved else best
+        return appraisal.verdict
+
+    ((state, _),) = deque(play(state, sellers, rounds, seed, per_round, unpaid), maxlen=1)
+    statements = reward(best[0]).statements if best else {}
+    return state, np.array([statements[seat].share if seat in statements else 0 for seat in range(len(sellers))])
+
+
+def table(header, rows):
+    """Markdown."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

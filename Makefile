@@ -11,8 +11,9 @@ test: test-contracts test-python
 test-contracts: setup
 	$(BIN)/brownie test
 
+# xdist would leave files with few tests to the end, and those hold the long trades.
 test-python: setup
-	$(BIN)/pytest -n 2 --dist loadfile --durations 10
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 setup: .venv/dev.done  ## all that a contributor needs; then `source .venv/bin/activate`
 

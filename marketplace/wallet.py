@@ -96,7 +96,7 @@ class Wallet:
         gas = self._estimate(call, max(head.number, _last_block(entries)))
         if gas > MAX_GAS:
             raise InputError(f"{call.name} needs {gas:,} gas and a transaction may use {MAX_GAS:,}; ask for less")
-        fields = {
+        fields: dict[str, Any] = {
             "chainId": self.chain.id,
             "nonce": nonce,
             "data": "0x" + call.data.hex(),

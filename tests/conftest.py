@@ -1,5 +1,8 @@
+import json
 import os
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -54,6 +57,31 @@ def dead_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+@pytest.fixture
+def http_server():
+    """Starts loopback servers. Given `answer(method, path, JSON body) -> (status, JSON or bytes)`, it returns a URL."""
+    servers = []
+
+    def serve(answer):
+        def handle(request):
+            sent = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+            status, body = answer(request.command, request.path, json.loads(sent or "null"))
+            request.send_response(status)
+            request.send_header("Content-Type", "application/json")
+            request.end_headers()
+            request.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        methods = {"do_GET": handle, "do_POST": handle, "do_DELETE": handle, "log_message": lambda *_: None}
+        servers.append(HTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), methods)))
+        threading.Thread(target=servers[-1].serve_forever, args=[0.01]).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}"
+
+    yield serve
+    for server in servers:
+        server.shutdown()
+        server.server_close()
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,8 @@
 """RPC calls, and the encodings around them: ABI, refusals, token amounts and Merkle trees."""
 
 import json
-import threading
 from decimal import Decimal
 from functools import reduce
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.resources import files
 
 import eth_abi
@@ -30,30 +28,17 @@ def devnet(request):
 
 
 @pytest.fixture
-def hosted(anvil, monkeypatch):
-    """A Chain whose requests pass `answer(request)` first, which gives a status and a body, or None to go on."""
+def hosted(anvil, http_server, monkeypatch):
+    """Makes a Chain whose requests pass `answer(request)` first, which gives a status and a body, or None to go on."""
     monkeypatch.setattr(chain_module, "PAUSES", (0.01,) * 3)
-    answers = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, body = answers[-1](request) or (200, requests.post(anvil.profile.rpc, json=request).json())
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
-
-        def log_message(self, *arguments):
-            pass
 
     def connect(answer):
-        answers.append(answer)
-        return Chain(Profile(rpc=f"http://127.0.0.1:{server.server_port}/v3/{SECRET}?key={SECRET[::-1]}"))
+        def relay(method, path, request):
+            return answer(request) or (200, requests.post(anvil.profile.rpc, json=request).content)
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield connect
-        server.shutdown()
+        return Chain(Profile(rpc=f"{http_server(relay)}/v3/{SECRET}?key={SECRET[::-1]}"))
+
+    return connect
 
 
 def failure(code, message):
@@ -80,6 +65,16 @@ def test_calls_logs_and_refusals_read_alike_on_both_chains(devnet):
         assert refusal.value.name == "ERC20InsufficientAllowance"
     with pytest.raises(Refused, match="does not answer balanceOf"):
         chain.call(Contract("TestToken", buyer)("balanceOf", buyer))
+
+
+@pytest.mark.parametrize("count", [0, 1, 6, 9])
+def test_batches_keep_their_order(devnet, monkeypatch, count):
+    monkeypatch.setattr(chain_module, "BATCH", 5)
+    chain = Chain(devnet.profile)
+    _, mints = next(chain.logs({"address": devnet.profile.token}, 0, chain.block().number))
+    hashes = [log["transactionHash"] for log in mints[:count]]
+    assert len(hashes) == count
+    assert [receipt["transactionHash"] for receipt in chain.each("eth_getTransactionReceipt", hashes)] == hashes
 
 
 def test_another_chain_is_noticed(anvil):

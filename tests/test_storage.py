@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -93,6 +94,30 @@ def test_the_api_is_reached_in_each_form_and_past_a_proxy(kubo, form, dead_port,
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("NO_PROXY", "")
     assert Storage(form.format(kubo.port)).version().startswith("0.")
+
+
+def test_a_pinning_service_takes_and_releases_a_file(ipfs, kubo, http_server):
+    pins = {}
+
+    def service(method, path, pin):
+        number = path.removeprefix("/pins/")
+        if method == "POST":
+            number, status = str(len(pins)), "failed" if pin["name"] == "refused" else "pinned"
+            fixed = {"created": "2025-01-01T00:00:00Z", "delegates": []}
+            pins[number] = {"requestid": number, "status": status, "pin": pin, **fixed}
+        if number in pins:
+            return (202, pins.pop(number)) if method == "DELETE" else (200, pins[number])
+        found = [held for held in pins.values() if [held["pin"]["name"]] == parse_qs(urlsplit(path).query)["name"]]
+        return 200, {"count": len(found), "results": found}
+
+    kubo.run("pin", "remote", "service", "add", "simulated", http_server(service), "key")
+    for name in ("kept", "released"):
+        ipfs.pin_remotely(ipfs.put(name.encode(), name), "simulated", name)
+    with pytest.raises(Unavailable):
+        ipfs.pin_remotely(ipfs.put(b"refused", "refused"), "simulated", "refused")
+    for _ in range(2):
+        ipfs.release_remotely("simulated", "released")
+    assert [held["pin"]["name"] for held in pins.values() if held["status"] == "pinned"] == ["kept"]
 
 
 @pytest.mark.parametrize("api", ["", "127.0.0.1:5001", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "/ip4/x"])

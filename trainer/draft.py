@@ -13,6 +13,7 @@ from tomlkit.items import Item, Table
 
 from trainer import round as rounds
 from trainer import valuation
+from trainer.data import fit
 from trainer.data.source import Source
 from trainer.errors import InputError
 from trainer.job import Job, TaskFile
@@ -55,27 +56,17 @@ def draft(
     horizon: int | None = None,
 ) -> Draft:
     """Everything but [market], with paths as seen from `out`. Nothing is written."""
-    folder = out.resolve().parent
-
-    def relative(path: Path | str) -> str:
-        whole = Path(path).expanduser().absolute()
-        short = Path(os.path.relpath(whole.parent.resolve() / whole.name, folder))
-        return (whole if short.parts[:2] == ("..", "..") else short).as_posix()
-
     given = dict(reading or {})
     source = Source.parse(given | {"path": data}, "the options")
     settings, notes = _data_settings(source, target, horizon)
-    settings |= given | {"validation": relative(data)} | ({"labels": relative(source.labels)} if source.labels else {})
-    architecture = model or "mlp"
-    if ":" in architecture:
-        file, _, function = architecture.rpartition(":")
-        architecture = f"{relative(file)}:{function}"
-    chosen = {"architecture": architecture, "weights": weights and relative(weights), "frozen": frozen}
-    sections = {"data": settings, "model": {name: value for name, value in chosen.items() if value}}
-    job, task = _complete(sections, folder, own_model=model is not None)
-    state = rounds.start(job)
+    chosen = {"architecture": model or "mlp", "weights": weights and str(weights), "frozen": frozen}
+    sections = {"data": settings | given | {"validation": data}, "model": {k: v for k, v in chosen.items() if v}}
+    task = _complete(sections, choose_model=model is None)
+    state = rounds.start(Job.from_task(task, Path()))
     least_gain, goal = _aim(state)
-    return Draft(_document(task, notes), state.baseline, least_gain, goal, task.metric, tuple(notes))
+    document = _document(task, notes)
+    _move_paths(document, out.resolve().parent)
+    return Draft(document, state.baseline, least_gain, goal, task.metric, tuple(notes))
 
 
 def commented(settings: Schema, shown: Iterable[str] = ()) -> Table:
@@ -110,23 +101,20 @@ def _data_settings(source: Source, target: str | None, horizon: int | None) -> t
     return {name: value for name, value in found.settings.items() if value} | {"scaling": "buyer"}, found.notes
 
 
-def _complete(sections: dict[str, dict[str, Any]], folder: Path, own_model: bool) -> tuple[Job, TaskFile]:
+def _complete(sections: dict[str, dict[str, Any]], choose_model: bool) -> TaskFile:
     """Chooses what depends on the rows as the recipe gives them."""
-    from trainer.data import fit
-
     unscored = TaskFile.parse({"version": 1, "metric": "rmse"} | sections, "the options")
-    recipe, _, rows = fit(unscored.data, folder)
+    recipe, _, rows = fit(unscored.data, Path())
     if recipe.inputs == "numbers" and len(recipe.shape) < 3:
         sections["data"]["scaling"] = "buyer"
-    if not own_model and len(recipe.shape) == 3:
+    if choose_model and len(recipe.shape) == 3:
         sections["model"]["architecture"] = "cnn" if math.prod(recipe.shape) > 28 * 28 else "mlp"
     metric = "rmse"
     if recipe.classifies:
         metric = "log_loss" if np.bincount(rows.y).max() > MOST_COMMON_FOR_ACCURACY * len(rows) else "accuracy"
     plain = sections["model"]["architecture"] in ("linear", "mlp", "cnn") and recipe.inputs == "pixels"
     training = {"optimizer": "sgd" if plain else "adam"}
-    task = TaskFile.parse({"version": 1, "metric": metric, "training": training} | sections, "the options")
-    return Job.from_task(task, folder), task
+    return TaskFile.parse({"version": 1, "metric": metric, "training": training} | sections, "the options")
 
 
 def _aim(state: State) -> tuple[float, float]:
@@ -191,3 +179,20 @@ def _document(task: TaskFile, notes: list[str]) -> tomlkit.TOMLDocument:
             table.add(tomlkit.comment("Note: " + "".join(char if char.isprintable() else " " for char in note)))
         document.add(name, table)
     return document
+
+
+def _move_paths(document: Any, folder: Path) -> None:
+    """A file near the task file is named from there, so that the two can move together."""
+
+    def moved(path: str) -> str:
+        whole = Path(path).expanduser().absolute()
+        whole = whole.parent.resolve() / whole.name
+        short = Path(os.path.relpath(whole, folder))
+        return (whole if short.parts[:2] == ("..", "..") else short).as_posix()
+
+    for section, name in (("data", "validation"), ("data", "labels"), ("model", "weights")):
+        if name in document[section]:
+            document[section][name] = moved(document[section][name])
+    file, _, function = document["model"]["architecture"].rpartition(":")
+    if file:
+        document["model"]["architecture"] = f"{moved(file)}:{function}"

@@ -34,6 +34,8 @@ def read_arrays(source: Source, shape: tuple[int, ...] = ()) -> Arrays:
     path = source.path
     if source.where or source.since or source.until:
         raise InputError(f"where, since and until choose rows of a table, which {path} is not; remove them")
+    if not path.exists():
+        raise InputError(f"there is no {path}; check the path")
     if path.is_dir():
         return _read_images(path, shape)
     if path.suffix.lower() == ".npz":

@@ -12,7 +12,7 @@ MONTHS = (
 )
 MONTH_NAMES = {name[:length]: place for place, name in enumerate(MONTHS, 1) for length in (3, 4, 9)}
 CLOCK = (
-    r"(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)?)? ?(?P<half>[ap]\.?m\.?)?"
+    r"(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)?(?:[.,]\d+)?)?)? ?(?P<half>[ap]\.?m\.?)?"
     r" ?(?:z|utc|gmt)? ?(?:(?P<east>[-+](?:0\d|1[0-4])):?(?P<more>\d\d)?)?"
 )
 FIELD = r"\d{1,4}|[a-z]{3,9}"
@@ -20,6 +20,7 @@ DATE = (
     rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<a>{FIELD})(?:st|nd|rd|th)?(?P<mark>[-/. ])[ ]?"
     rf"(?P<b>{FIELD})(?:st|nd|rd|th)?(?:[-/., ]+(?P<c>\d{{1,4}})\.?(?:(?:t|_|,? +| at ){CLOCK})?)?$"
 )
+COMPACT = r"^(\d{4})(\d\d)(\d\d)[T _](\d\d):?(\d\d)(?::?(\d\d))?", r"\1-\2-\3 \4:\5:\6"
 NAT = np.datetime64("NaT", "s")
 
 
@@ -72,7 +73,7 @@ def clock(cells: pa.Array) -> np.ndarray:
 
 def readings(cells: pa.Array, order: str | None) -> dict[str, np.ndarray]:
     """The times under each order of day, month and year that fits the cells best. More than one: they are unclear."""
-    fields = Fields(cells, DATE)
+    fields = Fields(pc.replace_substring_regex(cells, *COMPACT), DATE)
     if not fields.matched.any():
         return {"": np.full(len(cells), NAT)}
     numbers = {name: fields.number(name) for name in "abc"}

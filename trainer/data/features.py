@@ -87,7 +87,8 @@ class Frame:
         table.require([*recipe.time, *numeric, *recipe.categories, *target])
         limits.check_values(source.path, len(table) * recipe.input_shape[0])
         names = {key(name): name for name in numeric + ([] if recipe.classifies else target)}
-        numbers = {name: _in_range(table[spelled], recipe, notes) for name, spelled in names.items()}
+        ranges = {key(name): valid for name, valid in recipe.ranges.items()}
+        numbers = {name: _in_range(table[spelt], ranges.get(name, Range()), notes) for name, spelt in names.items()}
         times, timeline = _time(table, recipe, selection)
         truth = np.zeros(len(table))
         if target:
@@ -116,9 +117,9 @@ class Frame:
             yield f"{name} {lag} steps before" if lag else name, values
 
 
-def _in_range(column: Column, recipe: Recipe, notes: list[str]) -> np.ndarray:
+def _in_range(column: Column, valid: Range, notes: list[str]) -> np.ndarray:
     values = column.numbers()
-    low, high = next((r for name, r in recipe.ranges.items() if key(name) == key(column.name)), Range()).limits
+    low, high = valid.limits
     if (outside := (values < max(low, -LARGEST)) | (values > min(high, LARGEST))).any():
         notes.append(f"{column.name}: {outside.sum():,} values lie outside its range and count as missing")
         return np.where(outside, np.nan, values)
@@ -190,10 +191,11 @@ def tensors(frame: Frame, recipe: Recipe, statistics: Statistics | None) -> Prep
         x[known, place + codes[rows][known].astype(np.int64)] = 1
         place += len(listed)
     times = None if frame.times is None else frame.times[rows]
-    for place, name in zip(range(place, x.shape[1], 2), recipe.calendar, strict=True):  # noqa: B020
+    for name in recipe.calendar:
         assert times is not None
         angle = cycle(times, name)
         x[:, place], x[:, place + 1] = np.sin(angle), np.cos(angle)
+        place += 2
     truth, reference = frame.truth[rows], None if reference is None else reference[rows]
     if statistics is None:
         means, scales, fills = (tuple(part[index] for part in used) for index in range(3))

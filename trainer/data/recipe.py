@@ -89,6 +89,11 @@ class Preparation(Schema):
                 raise ValueError(f"{twice[0]} is listed twice; remove one")
         if self.target and not self.horizon and key(self.target) in map(key, [*inputs, self.reference or ""]):
             raise ValueError(f"the target {self.target} is also an input; remove it from the inputs, or set a horizon")
+        numeric = set(map(key, [*self.numbers, *self.lags, self.target or "", self.reference or ""]))
+        if stray := [name for name in self.ranges if key(name) not in numeric]:
+            raise ValueError(f"ranges names {stray[0]}, which is no number of the recipe; correct or remove it")
+        if sum(map(len, self.lags.values())) > MAX_COLUMNS:
+            raise ValueError(f"there are over {MAX_COLUMNS:,} lags; remove some")
         if self.classes and (self.reference or self.bounds != Range()):
             raise ValueError("reference and bounds are for predicting numbers, not classes; remove them")
         return self

@@ -34,6 +34,10 @@ def suggest(table: Table, target: str | None, horizon: int | None) -> Suggestion
     goal = table[target or _usual_target(table)]
     if goal.kind not in ("number", "text"):
         raise InputError(f"the column {goal.name!r} holds neither numbers nor classes; choose another --target")
+    if np.nanmin(_values(goal)) == np.nanmax(_values(goal)):
+        raise InputError(
+            f"the column {goal.name!r} has one value, so there is nothing to learn; choose another --target"
+        )
     found = Suggestion({"target": goal.name, "predicts": predicts(goal)}, table.notes)
     if found.settings["predicts"] == "class":
         classes = found.settings["classes"] = levels(goal)
@@ -129,7 +133,8 @@ def _add_inputs(found: Suggestion, table: Table, goal: Column) -> None:
     doubtful = {
         column.name: reason
         for column in columns
-        if column.name not in (*unusable, goal.name)
+        if column.name not in unusable
+        and column.name != goal.name
         and (reason := _identifies(column) or (not forecast and _leaks(column, goal, settings["predicts"])))
     }
     left_out = unusable | doubtful if len(unusable) + len(doubtful) < len(columns) else unusable

@@ -63,7 +63,7 @@ def _choose(source: Source, book: CalamineWorkbook) -> tuple[CalamineSheet, tupl
         wanted = [sheet.name for sheet in sheets if key(sheet.name) == key(source.sheet)]
     else:
         wanted = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    filled = [sheet for sheet in map(book.get_sheet_by_name, wanted) if sheet.height]
+    filled = [sheet for name in wanted if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height]
     if not filled and not source.sheet:
         raise InputError(f"{source.path} is empty; name a file with a header and rows")
     tables = [sheet for sheet in filled if len(filled) == 1 or min(sheet.height, sheet.width) > 1]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from marketplace.cli.options import network_options
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
 from trainer.errors import InputError
@@ -26,7 +27,8 @@ def data() -> None:
 @click.option("--run-model", is_flag=True, help="Run the task file's own model code, to measure a round.")
 @json_option
 @reading_options
-def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading: Any, profile: Any = None) -> None:
+@network_options
+def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading: Any, profile: Any) -> None:
     """Show how FILE is read: its rows, and each column's kind, missing cells and mean.
 
     With --task, also whether it fits, which rows would be dropped and why, and a round's time, memory, upload and gas.

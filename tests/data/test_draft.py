@@ -1,0 +1,114 @@
+"""A drafted task works as it is. The rows are simulated."""
+
+import numpy as np
+import pytest
+import tomlkit
+
+from trainer import round as rounds
+from trainer.draft import draft
+from trainer.errors import InputError
+from trainer.job import Job
+
+ROWS = 300
+A, B = np.random.default_rng(0).normal(size=(2, ROWS))
+COLOUR = np.where(B > 0, "red", "blue")
+HOURS = np.datetime64("2021-01-01T00:00") + np.arange(ROWS) * np.timedelta64(1, "h")
+WAVE = 10 + np.sin(np.arange(ROWS) * np.pi / 12) + A / 50
+
+
+def csv(**columns):
+    return "\n".join(",".join(map(str, row)) for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+@pytest.fixture
+def drafted(tmp_path):
+    """Also checks what must hold of every draft."""
+
+    def run(data, **options):
+        out = tmp_path / "tasks/task.toml"
+        found = draft(out, data, **options)
+        out.parent.mkdir(exist_ok=True)
+        out.write_text(tomlkit.dumps(found.document), encoding="utf-8")
+        state = rounds.start(Job.from_file(out))
+        assert state.baseline == found.baseline
+        gain = state.judge.metric.signed(found.target - found.baseline)
+        assert rounds.noise_floor(state) < found.least_gain <= gain
+        assert 0 < found.target <= (1 if found.metric == "accuracy" else found.baseline)
+        return found, state.spec.recipe
+
+    return run
+
+
+def test_classes_without_ids_leaks_or_names(drafted, save):
+    label = np.where(A + B > 0, "yes", "no")
+    columns = {"n": range(ROWS), "customer_id": np.arange(ROWS) * 7, "name": [f"p{n}" for n in range(ROWS)], "a": A}
+    columns |= {"colour": ["rare", *COLOUR[1:]], "site": ["x"] * ROWS, "code": (label == "yes") * 1, "label": label}
+    found, recipe = drafted(save(csv(**columns)))
+    assert (found.metric, recipe.classes) == ("accuracy", ("no", "yes"))
+    assert (recipe.numbers, recipe.categories) == (("a",), {"colour": ("blue", "red")})
+    assert {note.split()[2] for note in found.notes} == {"n:", "customer_id:", "name:", "site:", "code:"}
+    assert found.target > 0.8
+
+
+def test_a_number_without_its_copy_in_other_units(drafted, save):
+    found, recipe = drafted(save(csv(a=A, b=B, cents=100 * (A + B), price=A + B)), target="PRICE", model="linear")
+    assert (found.metric, recipe.numbers, recipe.horizon) == ("rmse", ("a", "b"), 0)
+
+
+def test_ignoring_the_inputs_earns_nothing(drafted, save):
+    found, _ = drafted(save(csv(a=A, b=B, y=(A > 1.3) * 1)))
+    share = (A > 1.3).mean()
+    assert found.metric == "log_loss"
+    assert found.baseline - found.least_gain < -(share * np.log(share) + (1 - share) * np.log(1 - share))
+
+
+def test_a_time_series_is_forecast_from_its_last_value(drafted, save):
+    path = save(csv(at=[*HOURS, *HOURS], site=["a"] * ROWS + ["b"] * ROWS, load=[*WAVE, *2 * WAVE]))
+    _, recipe = drafted(path, target="load", reading={"since": "2021-01-03"})
+    assert (recipe.step, recipe.horizon, recipe.reference, recipe.series) == ("1h", 1, "load", "site")
+    assert recipe.lags == {"load": (1, 2, 3, 23, 24)}
+    assert str(recipe.train_until) == "2021-01-03 00:00:00"
+    assert drafted(path, target="load", horizon=6)[1].lags == {"load": (1, 2, 3, 18, 24)}
+    assert drafted(path, target="load", horizon=0)[1].reference is None
+
+
+def test_dated_rows_that_do_not_follow_each_other_are_no_forecast(drafted, save):
+    assert drafted(save(csv(at=HOURS, a=A, y=A + B)))[1].horizon == 0
+
+
+def test_reading_options_and_odd_names_reach_the_file(drafted, save):
+    content = csv(**{'a "b" # c': [-200, *A[1:]], "y": A + B}).replace(",", ";")
+    found, recipe = drafted(save(content), reading={"missing": ("-200",), "separator": ";"})
+    assert (recipe.missing, recipe.numbers) == (("-200",), ('a "b" # c',))
+    assert found.document["data"]["validation"] == "../rows.csv"
+
+
+def test_arrays(drafted, tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.stack([A, 1000 * B], 1), y=A + B)
+    assert drafted(tmp_path / "a.npz")[1].scaling == "buyer"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (csv(a=A, b=B), {}, "--target, one of a, b"),
+        (csv(y=A), {}, "no column to predict y from"),
+        (csv(a=A, y=["x"] * ROWS), {}, "one value"),
+        (csv(a=A, y=[1.5] * ROWS), {}, "one value"),
+        (csv(a=A, y=[f"p{n}" for n in range(ROWS)]), {}, "another --target"),
+        (csv(a=A, y=B), {"horizon": 1}, "evenly spaced"),
+        (csv(a=[1, 2, 3], y=["u", "v", "u"]), {}, "more rows"),
+    ],
+    ids=range(7),
+)
+def test_refusals(drafted, save, content, options, message):
+    with pytest.raises(InputError, match=message):
+        drafted(save(content), **options)
+
+
+def test_beijing_pays_for_a_gain_that_can_be_reached(drafted, shared_data):
+    path = shared_data / "air_beijing/Wanshouxigong.csv.gz"
+    found, recipe = drafted(path, target="PM2.5", reading={"since": "2016-03-01"})
+    assert (recipe.time, recipe.reference) == (("year", "month", "day", "hour"), "PM2.5")
+    assert "No" not in recipe.numbers
+    assert found.baseline - found.least_gain > 21.3

@@ -2,36 +2,31 @@
 pragma solidity 0.8.30;
 
 import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
+import {Digests} from "./Digests.sol";
+import {Lists} from "./Lists.sol";
 import {Registry} from "./Registry.sol";
-import {Phase, Progress, Stage, Terms} from "./Types.sol";
+import {Status} from "./Status.sol";
+import {Member, Phase, Seat, Stage, Terms} from "./Types.sol";
 
 /// @title Seats: sellers joining, members accepting, stakes and bonds
+/// @notice Enrolment ends at its deadline, or as soon as every seat is taken and every member has accepted.
+/// @dev Were a quorum enough to end it early, a dishonest member could open the task before an honest one accepts, and
+/// then stall it alone.
 abstract contract AddWorker is Registry {
-    struct Seat {
-        uint16 number; // the seat's index plus one, so that zero is no seat
-        uint16 lastPosted; // a round, or zero for none
-        address payee;
-    }
-
-    /// @dev A member and its latest proposal share a slot, which every round reuses. Sets of members are bit sets.
-    struct Member {
-        uint8 number; // the member's place in the committee plus one, or zero until it accepts
-        uint16 round;
-        uint16 backers; // who voted for `proposal`
-        uint16 voters; // who voted for any of this member's proposals in `round`
-        bytes25 proposal;
-    }
-
-    mapping(uint256 task => mapping(address seller => Seat)) internal _seats;
-    mapping(uint256 task => mapping(address member => Member)) internal _members;
-
+    /// @notice A seller took the next seat.
     event Joined(uint256 indexed task, address seller, bytes32 key, address payee);
+    /// @notice A member took its place in the committee.
     event Accepted(uint256 indexed task, address member);
 
+    /// @notice The terms do not name the caller as a member.
     error NotInCommittee();
+    /// @notice The caller has joined or accepted before.
     error AlreadyEnrolled();
+    /// @notice The most sellers have joined.
     error NoSeatLeft();
+    /// @notice The proof does not put the caller on the allow-list.
     error NotAllowed();
+    /// @notice The buyer and the committee cannot sell into their own task.
     error ConflictOfInterest();
 
     /// @notice Takes a seller's seat and locks the stake.
@@ -41,20 +36,22 @@ abstract contract AddWorker is Registry {
     /// @param proof That the caller is on the allow-list, if the task has one.
     function join(Terms calldata terms, bytes32 key, address payee, bytes32[] calldata proof) external {
         uint256 task = taskOf(terms);
-        _expect(task, Phase.Enrolling);
-        Progress storage progress = _progress[task];
+        Task storage stored = _tasks[task];
+        (Status status, Seat storage seat) = (stored.status, stored.seats[msg.sender]);
+        if (status.phase() != Phase.Enrolling) revert WrongPhase(status.phase());
         if (key == 0) revert EmptyKey();
-        if (_seats[task][msg.sender].number != 0) revert AlreadyEnrolled();
-        if (progress.seats == terms.maxSellers) revert NoSeatLeft();
-        if (msg.sender == terms.buyer || _numberInCommittee(terms) != 0) revert ConflictOfInterest();
+        if (seat.number != 0) revert AlreadyEnrolled();
+        if (status.seats() == terms.maxSellers) revert NoSeatLeft();
+        if (msg.sender == terms.buyer || _bitIn(terms.committee) != 0) revert ConflictOfInterest();
         if (terms.allowList != 0) {
             bytes32 leaf = keccak256(abi.encode(msg.sender)); // 32 bytes, so no inner node can pass for one
             if (!MerkleProof.verifyCalldata(proof, terms.allowList, leaf)) revert NotAllowed();
         }
 
         if (payee == address(0)) payee = msg.sender;
-        _seats[task][msg.sender] = Seat(++progress.seats, 0, payee);
-        _countEnrolment(progress, terms, key);
+        uint256 number = status.seats() + 1;
+        (seat.number, seat.payee) = (uint16(number), payee);
+        stored.status = _enrolled(status.withSeats(number), terms, key);
         emit Joined(task, msg.sender, key, payee);
 
         _deposit(terms.token, terms.stake);
@@ -64,44 +61,40 @@ abstract contract AddWorker is Registry {
     /// @param terms The task's terms.
     function accept(Terms calldata terms) external {
         uint256 task = taskOf(terms);
-        _expect(task, Phase.Enrolling);
-        uint8 number = _numberInCommittee(terms);
-        if (number == 0) revert NotInCommittee();
-        if (_members[task][msg.sender].number != 0) revert AlreadyEnrolled();
+        Task storage stored = _tasks[task];
+        (Status status, Member storage member) = (stored.status, stored.members[msg.sender]);
+        if (status.phase() != Phase.Enrolling) revert WrongPhase(status.phase());
+        uint16 bit = _bitIn(terms.committee);
+        if (bit == 0) revert NotInCommittee();
+        if (member.bit != 0) revert AlreadyEnrolled();
 
-        _members[task][msg.sender].number = number;
-        Progress storage progress = _progress[task];
-        ++progress.members;
-        _countEnrolment(progress, terms, 0);
+        member.bit = bit;
+        stored.status = _enrolled(status.withMembers(status.members() + 1), terms, 0);
         emit Accepted(task, msg.sender);
 
         _deposit(terms.token, terms.bond);
     }
 
-    /// @notice A seller's seat in a task. Its `number` is zero if there is none.
+    /// @notice A seller's seat in a task.
+    /// @param task The task's number.
+    /// @param seller The seller.
+    /// @return Its seat, whose `number` is zero if there is none.
     function seatOf(uint256 task, address seller) external view returns (Seat memory) {
-        return _seats[task][seller];
+        return _tasks[task].seats[seller];
     }
 
-    /// @dev Adds the caller's step to what the next vote is bound to. The hash is short because it only has to tell
-    /// apart two histories that a reorganisation could swap.
-    function _extended(bytes11 history, bytes32 first, bytes32 second) internal view returns (bytes11) {
-        return bytes11(keccak256(abi.encode(history, msg.sender, first, second)));
+    /// @dev Adds the caller's step to the history, and sees if the counts are enough to open the task or end enrolment.
+    function _enrolled(Status status, Terms calldata terms, bytes32 key) private view returns (Status) {
+        status = status.withHistory(Digests.ofStep(status.history(), key, terms.manifest));
+        if (status.members() < status.quorum() || status.seats() < terms.minSellers) return status;
+        bool full = status.seats() == terms.maxSellers && status.members() == terms.committee.length;
+        return (full ? status.withClosesAt(block.timestamp) : status).withStage(Stage.Running);
     }
 
-    /// @dev Enrolment ends early only when nobody is missing. Were a quorum enough, a dishonest member could open the
-    /// task before an honest one accepts, and then stall it alone.
-    function _countEnrolment(Progress storage progress, Terms calldata terms, bytes32 key) private {
-        (uint256 seats, uint256 members) = (progress.seats, progress.members);
-        progress.history = _extended(progress.history, key, terms.manifest);
-        if (seats >= terms.minSellers && members >= terms.quorum) progress.stage = Stage.Running;
-        if (seats == terms.maxSellers && members == terms.committee.length) progress.closesAt = uint40(block.timestamp);
-    }
-
-    function _numberInCommittee(Terms calldata terms) private view returns (uint8) {
-        address[] calldata committee = terms.committee;
+    /// @dev The caller's place as a set of one, or the empty set.
+    function _bitIn(address[] calldata committee) private view returns (uint16) {
         for (uint256 i = 0; i < committee.length; ++i) {
-            if (committee[i] == msg.sender) return uint8(i + 1);
+            if (Lists.at(committee, i) == msg.sender) return uint16(1 << i);
         }
         return 0;
     }

@@ -1,29 +1,32 @@
 // SPDX-License-Identifier: MIT
 pragma solidity 0.8.30;
 
+import {Digests} from "./Digests.sol";
+import {Lists} from "./Lists.sol";
 import {ModelTransmission} from "./ModelTransmission.sol";
-import {Goal, Phase, Progress, Proposal, Stage} from "./Types.sol";
+import {Status} from "./Status.sol";
+import {Decision, Goal, Member, Proposal, Stage} from "./Types.sol";
 
 /// @title Proposals, endorsements and decisions
+/// @notice Each member has one proposal at a time and may endorse several. The first with a quorum stands.
+/// @dev A proposal's id covers the round's history, so no vote carries over into another round.
 abstract contract Aggregation is ModelTransmission {
-    struct Decision {
-        bytes27 outcome; // a hash of the best score and the points
-        uint40 decidedIn; // the block of the `Decided` event
-    }
-
-    uint256 internal constant POINT_BYTES = 3;
-
-    /// @notice A task's last decision.
-    mapping(uint256 task => Decision) public decisionOf;
-
+    /// @notice A member made a proposal and voted for it. This is the only record of the points.
     event Proposed(uint256 indexed task, address member, bytes32 copy, bytes32 report, int72 best, bytes points);
+    /// @notice A member voted for `proposer`'s latest proposal.
     event Endorsed(uint256 indexed task, address member, bytes32 copy, address proposer);
+    /// @notice The vote just before this event reached the quorum.
     event Decided(uint256 indexed task);
 
+    /// @notice The caller has not accepted this task.
     error NotMember();
+    /// @notice The vote is for other posts, or follows another decision.
     error HistoryChanged(bytes11 history);
+    /// @notice The points are not three bytes a seat, or not empty in the opening decision.
     error WrongPointsLength(uint256 expected);
+    /// @notice That is not the proposer's latest proposal.
     error NoSuchProposal();
+    /// @notice The caller has voted for this proposal.
     error AlreadyVoted();
 
     /// @notice Proposes the round's decision and votes for it. It replaces the caller's earlier proposal.
@@ -31,87 +34,92 @@ abstract contract Aggregation is ModelTransmission {
     /// @param proposal What to decide.
     /// @param copy The caller's own copy of the report and the models, on IPFS.
     function propose(uint256 task, Proposal calldata proposal, bytes32 copy) external {
-        (uint16 voter, uint16 round) = _checkVote(task, proposal);
-        Progress storage progress = _progress[task];
-        uint256 length = round == 0 ? 0 : POINT_BYTES * progress.seats;
-        if (proposal.points.length != length) revert WrongPointsLength(length);
-        (bytes25 id, bytes27 outcome) = _identify(proposal);
-        Member storage member = _members[task][msg.sender];
+        Task storage stored = _tasks[task];
+        (Status status, Member storage member) = (stored.status, stored.members[msg.sender]);
+        (uint16 voter, int72 best, bytes calldata points) = (member.bit, proposal.best, proposal.points);
+        bytes27 outcome = Digests.ofOutcome(best, points);
+        bytes25 id = _checkVote(status, voter, proposal, outcome);
+        uint256 length = status.round() == 0 ? 0 : Lists.POINT_BYTES * status.seats();
+        if (points.length != length) revert WrongPointsLength(length);
         if (member.proposal == id) revert AlreadyVoted();
 
-        uint16 voters = member.round == round ? member.voters | voter : voter;
-        (member.round, member.backers, member.voters, member.proposal) = (round, voter, voters, id);
-        emit Proposed(task, msg.sender, copy, proposal.report, proposal.best, proposal.points);
-        if (progress.quorum == 1) _decide(task, id, outcome, proposal.best);
+        (member.proposal, member.backers, member.lastVoted) = (id, voter, uint16(status.round()));
+        emit Proposed(task, msg.sender, copy, proposal.report, best, points);
+        if (status.quorum() == 1) _decide(task, stored, status, id, outcome, best);
     }
 
-    /// @notice Votes for another member's proposal. A member may endorse several; the first with a quorum stands.
+    /// @notice Votes for another member's proposal.
     /// @param task The task's number.
     /// @param proposal The whole proposal, so that the vote cannot count for another.
     /// @param copy The caller's own copy of the report and the models, on IPFS.
     /// @param proposer Who proposed it.
     function endorse(uint256 task, Proposal calldata proposal, bytes32 copy, address proposer) external {
-        (uint16 voter, uint16 round) = _checkVote(task, proposal);
-        (bytes25 id, bytes27 outcome) = _identify(proposal);
-        Member storage author = _members[task][proposer];
-        if (author.proposal != id || author.round != round) revert NoSuchProposal();
+        Task storage stored = _tasks[task];
+        (Status status, Member storage author) = (stored.status, stored.members[proposer]);
+        (uint16 voter, int72 best) = (stored.members[msg.sender].bit, proposal.best);
+        bytes27 outcome = Digests.ofOutcome(best, proposal.points);
+        bytes25 id = _checkVote(status, voter, proposal, outcome);
+        if (author.proposal != id) revert NoSuchProposal();
         if (author.backers & voter != 0) revert AlreadyVoted();
 
         uint16 backers = author.backers | voter;
         emit Endorsed(task, msg.sender, copy, proposer);
-        if (_count(backers) < _progress[task].quorum) {
-            (author.backers, author.voters) = (backers, author.voters | voter);
+        if (_count(backers) < status.quorum()) {
+            (author.backers, stored.members[msg.sender].lastVoted) = (backers, uint16(status.round()));
         } else {
-            _decide(task, id, outcome, proposal.best);
+            _decide(task, stored, status, id, outcome, best);
         }
     }
 
-    function _outcome(int72 best, bytes calldata points) internal pure returns (bytes27) {
-        return bytes27(keccak256(abi.encodePacked(best, points)));
-    }
-
-    function _bit(uint256 memberNumber) internal pure returns (uint16) {
-        return uint16((1 << memberNumber) >> 1);
+    /// @notice A task's last decision.
+    /// @param task The task's number.
+    /// @return outcome The hash of its best score and points.
+    /// @return decidedIn The block of its `Decided` event, or zero if there is none.
+    function decisionOf(uint256 task) external view returns (bytes27 outcome, uint40 decidedIn) {
+        Decision storage decision = _tasks[task].decision;
+        return (decision.outcome, decision.decidedIn);
     }
 
     /// @dev Records the decision, and starts the next round or finishes the task.
-    function _decide(uint256 task, bytes25 id, bytes27 outcome, int72 best) private {
-        Progress storage progress = _progress[task];
-        Goal storage goal = _goals[task];
-        (uint16 round, uint16 seats) = (progress.round, progress.seats);
-        uint256 firstDrawn = uint200(id);
-        Stage stage = Stage.Running;
-
-        // Rounds stay under the type's limit, seats under MAX_SELLERS, and scores are widened first.
+    function _decide(
+        uint256 task,
+        Task storage stored,
+        Status status,
+        bytes25 id,
+        bytes27 outcome,
+        int72 best
+    ) private {
+        Goal storage goal = stored.goal;
+        // Rounds stay under their field's limit, seats under MAX_SELLERS, and scores are widened first.
         unchecked {
-            if (round == 0) {
-                goal.baseline = best;
-                if (progress.perRound > seats) progress.perRound = seats;
+            uint256 firstDrawn = status.firstDrawn() + status.perRound();
+            status = status.withClosesAt(block.timestamp + goal.roundTime);
+            if (status.round() == 0) {
+                (firstDrawn, goal.baseline) = (uint200(id), best);
+                if (status.perRound() > status.seats()) status = status.withPerRound(status.seats());
             } else {
-                firstDrawn = progress.firstDrawn + progress.perRound;
                 bool met = best >= goal.target && int256(best) - goal.baseline >= int256(uint256(goal.leastGain));
-                if (met || round == goal.rounds) stage = Stage.Finished;
+                if (met || status.round() == goal.rounds) status = status.withStage(Stage.Finished);
             }
-            (uint40 closesAt, uint16 first) = (uint40(block.timestamp) + goal.roundTime, uint16(firstDrawn % seats));
-            (progress.stage, progress.round, progress.closesAt) = (stage, round + 1, closesAt);
-            (progress.firstDrawn, progress.posted, progress.history) = (first, 0, bytes11(id));
+            status = status.withRound(status.round() + 1).withFirstDrawn(firstDrawn % status.seats());
         }
-        decisionOf[task] = Decision(outcome, uint40(block.number));
+        stored.status = status.withPosted(0).withHistory(bytes11(id));
+        (stored.decision.outcome, stored.decision.decidedIn) = (outcome, uint40(block.number));
         emit Decided(task);
     }
 
-    function _checkVote(uint256 task, Proposal calldata proposal) private view returns (uint16 voter, uint16 round) {
-        _expect(task, Phase.Deciding);
-        Progress storage progress = _progress[task];
-        if (proposal.history != progress.history) revert HistoryChanged(progress.history);
-        voter = _bit(_members[task][msg.sender].number);
+    /// @dev Checks what both kinds of vote need, and gives the proposal's id.
+    function _checkVote(
+        Status status,
+        uint16 voter,
+        Proposal calldata proposal,
+        bytes27 outcome
+    ) private view returns (bytes25) {
+        // The phase must be Deciding; working it out in full would cost more gas.
+        if (!status.isAt(Stage.Running) || !status.isDue()) revert WrongPhase(status.phase());
+        if (proposal.history != status.history()) revert HistoryChanged(status.history());
         if (voter == 0) revert NotMember();
-        return (voter, progress.round);
-    }
-
-    function _identify(Proposal calldata proposal) private pure returns (bytes25 id, bytes27 outcome) {
-        outcome = _outcome(proposal.best, proposal.points);
-        id = bytes25(keccak256(abi.encode(proposal.history, proposal.report, outcome)));
+        return Digests.ofProposal(status.history(), proposal.report, outcome);
     }
 
     function _count(uint256 members) private pure returns (uint256 count) {

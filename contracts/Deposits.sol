@@ -6,8 +6,9 @@ import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol
 import {ReentrancyGuard} from "@openzeppelin/contracts/utils/ReentrancyGuard.sol";
 
 /// @title The one way in for tokens
-/// @dev What arrives is measured, so the guard must keep a token's hooks from moving the balance meanwhile.
+/// @notice What arrives is measured, so a token's hooks may move nothing in or out meanwhile.
 abstract contract Deposits is ReentrancyGuard {
+    /// @notice The token delivered less than it was asked to.
     error DepositArrivedShort(uint256 asked, uint256 arrived);
 
     /// @dev Takes `amount` from the caller, whole or not at all.
@@ -22,5 +23,13 @@ abstract contract Deposits is ReentrancyGuard {
         uint256 held = token.balanceOf(address(this));
         SafeERC20.safeTransferFrom(token, msg.sender, address(this), amount);
         return token.balanceOf(address(this)) - held;
+    }
+
+    /// @dev Comes before every way out. A caller that began the transaction and has no code, not even by EIP-7702, is
+    /// inside no hook, which spares most callers a read of storage.
+    function _checkNoDepositUnderWay() internal view {
+        // solhint-disable-next-line avoid-tx-origin
+        if (msg.sender == tx.origin && msg.sender.code.length == 0) return;
+        if (_reentrancyGuardEntered()) revert ReentrancyGuardReentrantCall();
     }
 }

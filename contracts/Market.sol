@@ -10,5 +10,7 @@ import {Settlement} from "./Settlement.sol";
 /// and, for the split of a budget, that no quorum of the task's committee lies. Liveness assumes that the token lets
 /// this contract and the channel transfer, and that the task's events can be read. It assumes nothing of any party.
 contract Market is Settlement {
+    /// @notice Deploys a market.
+    /// @param channel Where its closed tasks are paid out, for ever.
     constructor(PayChannel channel) Settlement(channel) {}
 }

@@ -5,10 +5,10 @@ import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {ECDSA} from "@openzeppelin/contracts/utils/cryptography/ECDSA.sol";
 import {EIP712} from "@openzeppelin/contracts/utils/cryptography/EIP712.sol";
-import {Hashes} from "@openzeppelin/contracts/utils/cryptography/Hashes.sol";
 import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Deposits} from "./Deposits.sol";
+import {Digests} from "./Digests.sol";
 
 /// @title Pays out totals: from the pool of a closed task, or by voucher on a direct channel
 /// @notice Payees pull their money, to any address. This contract trusts no caller, the market included.
@@ -31,6 +31,7 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
         uint64 salt;
     }
 
+    /// @notice A direct channel's totals.
     struct Balance {
         uint128 deposited;
         uint128 paid;
@@ -47,24 +48,42 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
     /// @dev A bit for each line not yet claimed, 256 to a word, under a hash of all that a claim must get right.
     mapping(bytes32 word => uint256) private _unclaimed;
 
+    /// @notice A pool was paid in. This is the only record of its lines.
     event PoolOpened(uint256 indexed pool, address indexed opener, IERC20 token, address[] payees, uint256[] amounts);
+    /// @notice A line of a pool was paid.
     event Claimed(uint256 indexed pool, address indexed opener, uint256 index, address to);
+    /// @notice A direct channel's deposit rose to a new total.
     event Funded(bytes32 indexed id, Channel channel, uint128 deposited);
+    /// @notice What a direct channel has paid rose to a new total.
     event Executed(bytes32 indexed id, uint128 paid, address to);
+    /// @notice The payer may take the rest back after `endsAt`.
     event NoticeGiven(bytes32 indexed id, uint40 endsAt);
+    /// @notice The payer took the rest back.
     event Reclaimed(bytes32 indexed id, uint128 amount, address to);
 
+    /// @notice The lists differ in length, or there is nothing to pay.
     error InvalidPool();
+    /// @notice The caller has the very same pool open.
     error PoolExists();
+    /// @notice There is no such debt, or it has been paid.
     error NothingToClaim();
+    /// @notice Tokens sent there would be lost.
     error InvalidRecipient(address to);
+    /// @notice Only the channel's payer may do this.
     error NotPayer(address payer);
+    /// @notice Only the channel's payee may do this.
     error NotPayee(address payee);
+    /// @notice The payee would have too little time to cash its voucher.
     error NoticeTooShort(uint256 least);
+    /// @notice The deposit is that large already.
     error DepositNotRaised(uint128 deposited);
+    /// @notice The channel holds no deposit.
     error UnknownChannel();
+    /// @notice The payer has given notice.
     error ChannelEnding(uint40 endsAt);
+    /// @notice The payee still has time; `endsAt` is zero if no notice was given.
     error NoticeNotOver(uint40 endsAt);
+    /// @notice The payer did not sign this total for this channel, contract and chain.
     error InvalidVoucher();
 
     /// @notice Takes the sum of `amounts` from the caller, for `payees` to claim.
@@ -79,15 +98,13 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
         for (uint256 i = 0; i < size; ++i) total += amounts[i];
         if (total == 0 || size != payees.length) revert InvalidPool();
         uint256 arrived = _pull(token, total);
-
-        bytes32[] memory leaves = new bytes32[](size);
-        for (uint256 i = 0; i < size; ++i) {
-            if (arrived < total) amounts[i] = Math.mulDiv(amounts[i], arrived, total);
-            leaves[i] = _leaf(i, payees[i], amounts[i]);
+        if (arrived < total) {
+            for (uint256 i = 0; i < size; ++i) amounts[i] = Math.mulDiv(amounts[i], arrived, total);
         }
-        bytes32 root = _foldToRoot(leaves);
+
+        bytes32 root = Digests.ofLines(payees, amounts);
         for (uint256 first = 0; first < size; first += 256) {
-            bytes32 word = _word(msg.sender, pool, token, root, first);
+            bytes32 word = Digests.ofWord(msg.sender, pool, token, root, first);
             if (_unclaimed[word] != 0) revert PoolExists();
             _unclaimed[word] = type(uint256).max >> (256 - Math.min(size - first, 256));
         }
@@ -99,15 +116,17 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
     /// @param proof Its Merkle proof.
     /// @param to Who gets the tokens.
     function claim(Line calldata line, bytes32[] calldata proof, address to) external {
-        bytes32 root = MerkleProof.processProofCalldata(proof, _leaf(line.index, msg.sender, line.amount));
-        bytes32 word = _word(line.opener, line.pool, line.token, root, line.index);
+        (address opener, IERC20 token) = (line.opener, line.token);
+        bytes32 root = MerkleProof.processProofCalldata(proof, Digests.ofLine(line.index, msg.sender, line.amount));
+        bytes32 word = Digests.ofWord(opener, line.pool, token, root, line.index);
         uint256 bit = 1 << (line.index % 256);
-        if (_unclaimed[word] & bit == 0) revert NothingToClaim();
+        uint256 unclaimed = _unclaimed[word];
+        if (unclaimed & bit == 0) revert NothingToClaim();
 
-        _unclaimed[word] ^= bit;
-        emit Claimed(line.pool, line.opener, line.index, to);
+        _unclaimed[word] = unclaimed ^ bit;
+        emit Claimed(line.pool, opener, line.index, to);
 
-        _pay(line.token, to, line.amount);
+        _pay(token, to, line.amount);
     }
 
     /// @notice Opens a direct channel, or adds to it.
@@ -120,10 +139,10 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
         uint128 earlier = balance.deposited;
         if (deposited <= earlier) revert DepositNotRaised(earlier);
 
-        // The tokens come first, or a hook could cash a voucher against a deposit that has not arrived.
+        balance.deposited = deposited;
+        emit Funded(id, channel, deposited);
+
         _deposit(channel.token, deposited - earlier);
-        balance.deposited += deposited - earlier;
-        emit Funded(id, channel, balance.deposited);
     }
 
     /// @notice Cashes a voucher, as far as the deposit goes. The newest voucher pays for all those before it.
@@ -174,12 +193,15 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
     }
 
     /// @notice The id that a channel's vouchers name.
+    /// @param channel The channel.
+    /// @return Its id.
     function idOf(Channel calldata channel) public pure returns (bytes32) {
         return keccak256(abi.encode(channel));
     }
 
     /// @dev The one way out for tokens.
     function _pay(IERC20 token, address to, uint256 amount) private {
+        _checkNoDepositUnderWay();
         if (to == address(0) || to == address(this)) revert InvalidRecipient(to);
         SafeERC20.safeTransfer(token, to, amount);
     }
@@ -188,24 +210,5 @@ contract PayChannel is Deposits, EIP712("fedmarket PayChannel", "1") {
         if (msg.sender != channel.payer) revert NotPayer(channel.payer);
         id = idOf(channel);
         balance = balanceOf[id];
-    }
-
-    /// @dev A leaf hashes 96 bytes and an inner node 64, so neither can pass for the other.
-    function _leaf(uint256 index, address payee, uint256 amount) private pure returns (bytes32) {
-        return keccak256(abi.encode(index, payee, amount));
-    }
-
-    function _word(address opener, uint256 pool, IERC20 token, bytes32 root, uint256 index) private pure returns (bytes32) {
-        return keccak256(abi.encode(opener, pool, token, root, index / 256));
-    }
-
-    /// @dev Hashes neighbours level by level, in place. An odd node moves up as it is.
-    function _foldToRoot(bytes32[] memory nodes) private pure returns (bytes32) {
-        for (uint256 width = nodes.length; width > 1; width = (width + 1) / 2) {
-            for (uint256 i = 0; i < width; i += 2) {
-                nodes[i / 2] = i + 1 < width ? Hashes.commutativeKeccak256(nodes[i], nodes[i + 1]) : nodes[i];
-            }
-        }
-        return nodes[0];
     }
 }

@@ -3,12 +3,16 @@ pragma solidity 0.8.30;
 
 import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {Aggregation} from "./Aggregation.sol";
+import {Digests} from "./Digests.sol";
+import {Lists} from "./Lists.sol";
 import {PayChannel} from "./PayChannel.sol";
-import {Phase, Progress, Stage, Terms} from "./Types.sol";
+import {Status} from "./Status.sol";
+import {Member, Phase, Seat, Stage, Terms} from "./Types.sol";
 
 /// @title Price, refunds, fees and time-outs
-/// @dev Closing a task moves all of its money into one pool of the channel, which lists the seats in order, then the
-/// committee, then the buyer. The buyer gets what nobody else is owed, so no rounding strands a token.
+/// @notice Closing a task moves all of its money into one pool of the channel, which lists the seats in order, then
+/// the committee, then the buyer. The buyer gets what nobody else is owed, so no rounding strands a token.
+/// @dev Unchecked sums and products cannot overflow: an amount has 128 bits, a count 16 and a seat's points 24.
 abstract contract Settlement is Aggregation {
     struct Payout {
         address[] payees;
@@ -18,10 +22,14 @@ abstract contract Settlement is Aggregation {
     /// @notice Where closed tasks are paid out.
     PayChannel public immutable CHANNEL;
 
+    /// @notice A task closed before it opened.
     event Cancelled(uint256 indexed task);
+    /// @notice A task closed, and the sellers' points earned this much of its budget.
     event Settled(uint256 indexed task, uint256 earned);
 
+    /// @notice The list is not every seller in the order of joining.
     error WrongSellers();
+    /// @notice The score or the points are not those of the last decision.
     error NotTheLastDecision();
 
     constructor(PayChannel channel) {
@@ -33,15 +41,15 @@ abstract contract Settlement is Aggregation {
     /// @param sellers Every seller, in the order of joining.
     function cancel(Terms calldata terms, address[] calldata sellers) external {
         uint256 task = taskOf(terms);
-        Phase phase = phaseOf(task);
-        if (_progress[task].round != 0 || phase == Phase.Closed) revert WrongPhase(phase);
+        (Task storage stored, Phase phase) = (_tasks[task], phaseOf(task));
+        if (stored.status.round() != 0 || phase == Phase.Closed) revert WrongPhase(phase);
         if (phase != Phase.Failed && phase != Phase.Overdue && msg.sender != terms.buyer) revert NotBuyer(terms.buyer);
 
-        Payout memory payout = _newPayout(task, terms, sellers);
-        _returnStakes(payout, task, terms, sellers, 0);
-        _payMembers(payout, task, terms, 0, type(uint16).max);
+        Payout memory payout = _newPayout(stored, terms, sellers);
+        _returnStakes(payout, stored, sellers, terms.stake, 0);
+        _payMembers(payout, stored, terms, 0, 0);
         emit Cancelled(task);
-        _close(payout, task, terms);
+        _close(payout, task, terms, _budget(stored, terms));
     }
 
     /// @notice Pays by the last decision. Anyone may, once the task has finished or a decision is overdue.
@@ -51,136 +59,145 @@ abstract contract Settlement is Aggregation {
     /// @param points The last decision's points.
     function settle(Terms calldata terms, address[] calldata sellers, int72 best, bytes calldata points) external {
         uint256 task = taskOf(terms);
-        Phase phase = phaseOf(task);
-        uint256 round = _progress[task].round;
-        if (round == 0 || (phase != Phase.Finished && phase != Phase.Overdue)) revert WrongPhase(phase);
-        if (_outcome(best, points) != decisionOf[task].outcome) revert NotTheLastDecision();
+        (Task storage stored, Phase phase) = (_tasks[task], phaseOf(task));
+        (uint256 round, bool overdue) = (stored.status.round(), phase == Phase.Overdue);
+        if (round == 0 || (phase != Phase.Finished && !overdue)) revert WrongPhase(phase);
+        if (Digests.ofOutcome(best, points) != stored.decision.outcome) revert NotTheLastDecision();
 
-        Payout memory payout = _newPayout(task, terms, sellers);
-        bool overdue = phase == Phase.Overdue;
-        _returnStakes(payout, task, terms, sellers, overdue ? round : round - 1);
-        uint16 keepBond = overdue && _progress[task].posted != 0 ? _voters(task, terms) : type(uint16).max;
-        uint256 forfeited = _payMembers(payout, task, terms, round - 1, keepBond);
-        if (forfeited != 0) _compensatePosters(payout, task, sellers, forfeited);
-        uint256 price = priceDown(terms, _budget(task, terms), _goals[task].baseline, best);
-        emit Settled(task, _payPointsDown(payout, points, price));
-        _close(payout, task, terms);
+        Payout memory payout = _newPayout(stored, terms, sellers);
+        uint256 decided = round - 1;
+        _returnStakes(payout, stored, sellers, terms.stake, overdue ? round : decided);
+        bool bondsAtRisk = overdue && stored.status.posted() != 0;
+        uint256 forfeited = _payMembers(payout, stored, terms, decided, bondsAtRisk ? round : 0);
+        if (forfeited != 0) _compensatePostersDown(payout, stored, sellers, forfeited);
+        uint128 budget = _budget(stored, terms);
+        uint256 price = priceDown(terms, budget, stored.goal.baseline, best);
+        emit Settled(task, _payPointsDown(payout.amounts, points, price));
+        _close(payout, task, terms, budget);
     }
 
     /// @notice What a score costs the buyer, rounded down, provided that some seat has points.
+    /// @param terms Any terms; only the target, the least gain and the guaranteed part are read.
+    /// @param budget The budget, top-ups included.
+    /// @param baseline The opening decision's score.
+    /// @param best The score to be priced.
+    /// @return The price in the token's base units.
     function priceDown(Terms calldata terms, uint128 budget, int72 baseline, int72 best) public pure returns (uint256) {
         int256 gain = int256(best) - baseline;
+        int256 span = int256(terms.target) - baseline;
         if (gain < int256(uint256(terms.leastGain))) return 0;
-        if (best >= terms.target) return budget;
-        uint256 span = uint256(int256(terms.target) - baseline);
-        uint256 part = terms.guaranteed * span + (BASIS_POINTS - terms.guaranteed) * uint256(gain);
-        return (budget * part) / (BASIS_POINTS * span);
+        if (gain >= span) return budget;
+        uint256 guaranteed = terms.guaranteed;
+        uint256 part = guaranteed * uint256(span) + (BASIS_POINTS - guaranteed) * uint256(gain);
+        return (budget * part) / (BASIS_POINTS * uint256(span));
     }
 
-    function _close(Payout memory payout, uint256 task, Terms calldata terms) private nonReentrant {
-        Progress storage progress = _progress[task];
-        uint256 escrow = _budget(task, terms) + uint256(terms.fee) * terms.rounds;
-        escrow += uint256(terms.stake) * progress.seats + uint256(terms.bond) * progress.members;
-        uint256 buyer = payout.payees.length - 1;
-        uint256 rest = escrow;
-        for (uint256 i = 0; i < buyer; ++i) rest -= payout.amounts[i];
-        (payout.payees[buyer], payout.amounts[buyer]) = (terms.buyer, rest);
-        progress.stage = Stage.Closed;
+    /// @dev Lists the buyer, for the rest, and hands all of the task's money to the channel.
+    function _close(Payout memory payout, uint256 task, Terms calldata terms, uint256 budget) private {
+        _checkNoDepositUnderWay();
+        Status status = _tasks[task].status;
+        uint256[] memory amounts = payout.amounts;
+        (uint256 buyer, uint256 escrow, uint256 owed) = (amounts.length - 1, budget, 0);
+        unchecked {
+            escrow += uint256(terms.fee) * terms.rounds;
+            escrow += terms.stake * status.seats() + terms.bond * status.members();
+            for (uint256 i = 0; i < buyer; ++i) owed += amounts[i];
+        }
+        (payout.payees[buyer], amounts[buyer]) = (terms.buyer, escrow - owed);
+        _tasks[task].status = status.withStage(Stage.Closed);
 
         SafeERC20.forceApprove(terms.token, address(CHANNEL), escrow);
-        CHANNEL.openPool(task, terms.token, payout.payees, payout.amounts);
+        CHANNEL.openPool(task, terms.token, payout.payees, amounts);
+    }
+
+    /// @dev Lists the committee. Members that accepted share the fees evenly, and get their bond back unless they last
+    /// voted before `dueRound`.
+    function _payMembers(
+        Payout memory payout,
+        Task storage stored,
+        Terms calldata terms,
+        uint256 decidedRounds,
+        uint256 dueRound
+    ) private returns (uint256 forfeited) {
+        address[] calldata committee = terms.committee;
+        (Status status, uint256 bond) = (stored.status, terms.bond);
+        (uint256 seats, uint256 members) = (status.seats(), status.members());
+        unchecked {
+            uint256 fee = members == 0 ? 0 : (terms.fee * decidedRounds) / members;
+            for (uint256 i = 0; i < committee.length; ++i) {
+                address account = Lists.at(committee, i);
+                payout.payees[seats + i] = account;
+                Member storage member = stored.members[account];
+                if (member.bit == 0) continue;
+                uint256 lost = member.lastVoted < dueRound ? bond : 0;
+                delete stored.members[account]; // nothing reads it again, and a freed slot refunds gas
+                payout.amounts[seats + i] = fee + bond - lost;
+                forfeited += lost;
+            }
+        }
     }
 
     function _newPayout(
-        uint256 task,
+        Task storage stored,
         Terms calldata terms,
         address[] calldata sellers
     ) private view returns (Payout memory) {
-        if (sellers.length != _progress[task].seats) revert WrongSellers();
+        if (sellers.length != stored.status.seats()) revert WrongSellers();
         uint256 size = sellers.length + terms.committee.length + 1;
         return Payout(new address[](size), new uint256[](size));
     }
 
-    /// @dev A stake is lost only by a seat that was drawn in a closed round and posted in none.
+    /// @dev Lists the seats. A stake is lost only by a seat that was drawn in a closed round and posted in none.
     function _returnStakes(
         Payout memory payout,
-        uint256 task,
-        Terms calldata terms,
+        Task storage stored,
         address[] calldata sellers,
+        uint256 stake,
         uint256 closedRounds
     ) private view {
-        Progress storage progress = _progress[task];
-        uint256 turns = closedRounds * progress.perRound;
-        // The draw has moved on by `perRound` after each decided round: this many seats take it back to its start.
-        uint256 rewind = turns == 0 ? 0 : uint256(progress.round - 1) * progress.perRound;
-        uint256 offset = sellers.length + rewind - progress.firstDrawn;
-        uint256 stake = terms.stake;
-        for (uint256 i = 0; i < sellers.length; ++i) {
-            Seat storage seat = _seats[task][sellers[i]];
-            if (seat.number != i + 1) revert WrongSellers();
-            payout.payees[i] = seat.payee;
-            if (seat.lastPosted != 0 || (i + offset) % sellers.length >= turns) payout.amounts[i] = stake;
+        Status status = stored.status;
+        unchecked {
+            uint256 turns = closedRounds * status.perRound();
+            // The draw has moved on by `perRound` after each decided round: this many seats take it back to its start.
+            uint256 rewind = turns == 0 ? 0 : (status.round() - 1) * status.perRound();
+            uint256 offset = sellers.length + rewind - status.firstDrawn();
+            for (uint256 i = 0; i < sellers.length; ++i) {
+                Seat storage seat = stored.seats[Lists.at(sellers, i)];
+                if (seat.number != i + 1) revert WrongSellers();
+                payout.payees[i] = seat.payee;
+                if (stake == 0) continue;
+                if (seat.lastPosted != 0 || (i + offset) % sellers.length >= turns) payout.amounts[i] = stake;
+            }
         }
     }
 
-    /// @dev Members that accepted share the fees evenly, and those in `keepBond` get their bond back.
-    function _payMembers(
+    function _compensatePostersDown(
         Payout memory payout,
-        uint256 task,
-        Terms calldata terms,
-        uint256 decidedRounds,
-        uint16 keepBond
-    ) private view returns (uint256 forfeited) {
-        Progress storage progress = _progress[task];
-        address[] calldata committee = terms.committee;
-        for (uint256 i = 0; i < committee.length; ++i) {
-            uint256 place = progress.seats + i;
-            payout.payees[place] = committee[i];
-            uint16 member = _bit(_members[task][committee[i]].number);
-            if (member == 0) continue;
-            payout.amounts[place] = (terms.fee * decidedRounds) / progress.members;
-            if (keepBond & member != 0) payout.amounts[place] += terms.bond;
-            else forfeited += terms.bond;
-        }
-    }
-
-    function _compensatePosters(
-        Payout memory payout,
-        uint256 task,
+        Task storage stored,
         address[] calldata sellers,
         uint256 forfeited
     ) private view {
-        Progress storage progress = _progress[task];
+        (uint256 round, uint256 share) = (stored.status.round(), forfeited / stored.status.posted());
         for (uint256 i = 0; i < sellers.length; ++i) {
-            if (_seats[task][sellers[i]].lastPosted == progress.round) payout.amounts[i] += forfeited / progress.posted;
-        }
-    }
-
-    /// @dev The members that cast any vote in the current round.
-    function _voters(uint256 task, Terms calldata terms) private view returns (uint16 voters) {
-        for (uint256 i = 0; i < terms.committee.length; ++i) {
-            Member storage member = _members[task][terms.committee[i]];
-            if (member.round == _progress[task].round) voters |= member.voters;
+            if (stored.seats[Lists.at(sellers, i)].lastPosted == round) payout.amounts[i] += share;
         }
     }
 
     function _payPointsDown(
-        Payout memory payout,
+        uint256[] memory amounts,
         bytes calldata points,
         uint256 price
     ) private pure returns (uint256 earned) {
-        uint256 seats = points.length / POINT_BYTES;
+        uint256 seats = points.length / Lists.POINT_BYTES;
         uint256 total = 0;
-        for (uint256 i = 0; i < seats; ++i) total += _pointsOf(points, i);
-        if (total == 0) return 0;
-        for (uint256 i = 0; i < seats; ++i) {
-            uint256 pay = (price * _pointsOf(points, i)) / total;
-            payout.amounts[i] += pay;
-            earned += pay;
+        unchecked {
+            for (uint256 i = 0; i < seats; ++i) total += Lists.pointsOf(points, i);
+            if (total == 0) return 0;
+            for (uint256 i = 0; i < seats; ++i) {
+                uint256 pay = (price * Lists.pointsOf(points, i)) / total;
+                amounts[i] += pay;
+                earned += pay;
+            }
         }
-    }
-
-    function _pointsOf(bytes calldata points, uint256 seat) private pure returns (uint256) {
-        return uint24(bytes3(points[POINT_BYTES * seat:]));
     }
 }

@@ -5,6 +5,7 @@ import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 
 /// @notice What a buyer offers. The market keeps only a hash: callers pass the terms as `Published` gave them.
 /// @dev Scores are fixed-point with nine decimals, and higher is better: an error metric is negated.
+/// `Digests.ofTerms` counts these fields.
 struct Terms {
     address buyer;
     IERC20 token;
@@ -58,7 +59,7 @@ enum Phase {
     Closed
 }
 
-/// @notice All that a post or a proposal reads of a task, in one storage slot. Enrolment is round zero.
+/// @notice A task's round, deadline and counts, which `Status` packs into one slot. Enrolment is round zero.
 struct Progress {
     Stage stage;
     uint16 round;
@@ -80,4 +81,25 @@ struct Goal {
     int72 target;
     uint72 leastGain;
     int72 baseline;
+}
+
+/// @notice A task's last decision, in one storage slot.
+struct Decision {
+    bytes27 outcome; // a hash of the best score and the points
+    uint40 decidedIn; // the block of the `Decided` event
+}
+
+/// @notice A seller's place in a task.
+struct Seat {
+    uint16 number; // the seat's index plus one, so that zero is no seat
+    uint16 lastPosted; // a round, or zero for none
+    address payee;
+}
+
+/// @notice A member and its latest proposal, in one storage slot that every round reuses.
+struct Member {
+    uint16 bit; // its place in the committee, as a set of one; zero until it accepts
+    bytes25 proposal;
+    uint16 backers; // the set of members that voted for `proposal`
+    uint16 lastVoted; // a round; the vote that decides a round need not be noted
 }

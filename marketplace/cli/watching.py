@@ -29,8 +29,8 @@ def follow(library: Library, number: int, *, err: bool) -> Iterator[Task]:
             yield task
             return
         stalled = task.phase in (Phase.ENROLLING, Phase.FAILED, Phase.OVERDUE)
-        if stalled and said != (said := f"{task.state} waiting for {tasks.waiting_for(task)}"):
-            click.echo(said, err=err)
+        if stalled and said != (said := task.state):
+            click.echo(f"{task.state:<9} waiting for {tasks.waiting_for(task)}", err=err)
         yield task
         time.sleep(0.25 if market.development else 4)
         try:

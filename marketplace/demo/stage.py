@@ -39,7 +39,7 @@ def start_command(home: Path, log: Path, *arguments: object) -> BaseProcess:
 class Stage:
     def __init__(self, chain: str, sellers: int) -> None:
         self._chain, self._sellers = chain, sellers
-        self._processes: dict[str, BaseProcess] = {}
+        self.processes: dict[str, BaseProcess] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -59,23 +59,23 @@ class Stage:
         self._cleanup.close()
 
     def start(self, account: str, *arguments: object) -> None:
-        self._processes[account] = start_command(self.home, self.log(account), *arguments, "--account", account)
+        self.processes[account] = start_command(self.home, self.log(account), *arguments, "--account", account)
 
     def log(self, account: str) -> Path:
         return self.home / f"{account}.log"
 
     def check(self) -> None:
         """Fail if a process has."""
-        for account, process in self._processes.items():
+        for account, process in self.processes.items():
             if process.exitcode:
                 said = self.log(account).read_text().strip().rpartition("\n")[2]
                 raise InputError(f"the process of {account} ended with status {process.exitcode}: {said}")
 
     def _stop(self) -> None:
         _ignore_interrupts()
-        for process in self._processes.values():
+        for process in self.processes.values():
             process.kill()
-        for process in self._processes.values():
+        for process in self.processes.values():
             process.join()
         for server in (self.devnet.chain, self.devnet.ipfs):
             server.stop(kill=True)  # nothing of theirs is kept

@@ -57,13 +57,17 @@ def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
     return rows
 
 
+def party(stage: Stage, name: str) -> Party:
+    return Party(Library(Market(Chain(stage.profile, stage.home))), keys.load(name, stage.home))
+
+
 def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
     """Progress goes to standard error."""
     rows, names = write_inputs(out, rounds, sellers), account_names(sellers)[1:]
-    buyer = Party(Library(Market(Chain(stage.profile, stage.home))), keys.load("buyer", stage.home))
+    buyer = party(stage, "buyer")
     market, addresses = buyer.market, {name: keys.address_of(name, stage.home) for name in ("buyer", *names)}
     first_block, before = market.sync().number + 1, _balances(market, addresses)
-    _start_daemons(stage, market, out, {name: addresses[name] for name in names})
+    start_daemons(stage, out, names)
 
     from marketplace.buyer import delivery, publishing
 
@@ -97,16 +101,16 @@ def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
     }
 
 
-def _start_daemons(stage: Stage, market: Market, out: Path, addresses: dict[str, str]) -> None:
-    sellers = [name for name in addresses if name.startswith("seller")]
+def start_daemons(stage: Stage, out: Path, names: list[str]) -> None:
+    sellers = [name for name in names if name.startswith("seller")]
     policy = stage.home / "policy.toml"
     policy.write_text(f"version = 1\nleast_sellers = {min(len(sellers), USUAL_LEAST_SELLERS)}\n")
-    for name in addresses:
+    for name in names:
         if name in sellers:
             stage.start(name, "trainer", "run", "--policy", policy, "--data", (out / f"{name}.npz").resolve())
         else:
             stage.start(name, "aggregator", "run")
-    click.echo(f"started {len(addresses) - len(sellers)} aggregators and {len(sellers)} sellers", err=True)
+    click.echo(f"started {len(names) - len(sellers)} aggregators and {len(sellers)} sellers", err=True)
 
 
 def _follow(stage: Stage, buyer: Party, number: int) -> tuple[Task, list[float]]:

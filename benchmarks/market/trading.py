@@ -1,0 +1,54 @@
+"""What the market's benchmarks share: a timed trade on a stage whose daemons already run."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from marketplace.buyer import publishing
+from marketplace.demo.stage import Stage
+from marketplace.party import Party
+from marketplace.task import Task
+
+
+class Timed(NamedTuple):
+    task: Task
+    seconds: float  # from sending the task to the last claim
+    phases: Counter[str]  # seconds spent in each state
+    cpu: Counter[str]  # CPU seconds, by kind of process
+
+
+def processes(stage: Stage) -> dict[str, psutil.Process]:
+    pids = {name: process.pid for name, process in stage.processes.items()}
+    pids |= {"chain": stage.devnet.chain.pid, "ipfs": stage.devnet.ipfs.pid}
+    return {name: psutil.Process(pid) for name, pid in pids.items()}
+
+
+def cpu_seconds(stage: Stage) -> Counter[str]:
+    used: Counter[str] = Counter()
+    for name, process in processes(stage).items():
+        used[name.partition("-")[0]] += sum(process.cpu_times()[:2])
+    return used
+
+
+def await_daemons(stage: Stage) -> None:
+    while not all(stage.log(name).exists() and "watching" in stage.log(name).read_text() for name in stage.processes):
+        stage.check()
+        time.sleep(0.2)
+
+
+def timed_trade(stage: Stage, buyer: Party, path: Path) -> Timed:
+    file, phases = publishing.TaskFile.read(path), Counter[str]()
+    before, started = cpu_seconds(stage), time.monotonic()
+    number, _ = publishing.publish(buyer, file, again=True)
+    state, since = "publishing", started
+    while True:
+        task = buyer.market.task(number)
+        phases[state] += time.monotonic() - since
+        state, since = task.state, time.monotonic()
+        if task.lines and all(line.claimed_to or not line.amount for line in task.lines[:-1]):
+            return Timed(task, since - started, phases, cpu_seconds(stage) - before)
+        stage.check()
+        time.sleep(0.05)  # the daemons keep the shared index fresh, so looking costs the chain nothing

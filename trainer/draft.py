@@ -83,7 +83,7 @@ def commented(settings: Schema, shown: Iterable[str] = ()) -> Table:
 def _inline(value: Any) -> Item:
     if not isinstance(value, dict):
         item = tomlkit.item(value)
-        return item.multiline(True) if isinstance(value, list) and len(item.as_string()) > 110 else item  # type: ignore[attr-defined]
+        return item.multiline(True) if isinstance(value, list) and len(item.as_string()) > 110 else item
     table = tomlkit.inline_table()
     table.update({name: _inline(inner) if isinstance(inner, dict) else inner for name, inner in value.items()})
     return table
@@ -128,7 +128,7 @@ def _aim(state: State) -> tuple[float, float]:
             f"the starting {state.spec.metric} is {baseline:.4g}, and no model can beat it by more than noise on "
             f"{len(state.judge.job.validation):,} rows; validate on more rows, or choose another target"
         )
-    gain = min(max(_trial_gain(state), least + floor / 2), (least + 9 * room) / 10)
+    gain = min(max(_trial_gain(state) + floor, least + floor / 2), (least + 9 * room) / 10)
     digits = 2 - math.floor(math.log10(gain - least))
     return least, round(baseline + signed(gain), digits)
 

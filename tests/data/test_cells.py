@@ -36,6 +36,7 @@ def test_numbers(column, cells, expected):
         (["1,234", "5,678"], r"'value', row 2: '1,234' may be a fraction or thousands.*--decimal"),
         (["1.5", "2.5", "3,5"], r"'value', row 4: '3,5' has another decimal mark"),
         (["1", "2", "<5", "4"], r"'value', row 4: '<5' is not a number.*--missing '<5'.*--text value"),
+        (["1", "2", '"it\'s\n$(x)"'], r"""--missing 'it'"'"'s \$\(x\)'[^\n]*$"""),
         (["1.5"] * 5000 + ["oops"], "row 5002: 'oops'"),
         (["5%", "6%", "0.07"], "'0.07' has another unit"),
         (["$5", "$6", "€7"], "'€7' has another unit"),
@@ -57,7 +58,8 @@ def test_settings_resolve_them(column):
 
 
 def test_other_columns_settle_the_decimal_mark(table):
-    assert table("a;b\n1.234;0,5\n")["a"].numbers() == [1234]
+    found = table("a;b\n1.234;0,5\n")
+    assert found["a"].numbers() == [1234] and "read as thousands" in found.notes[0]
     assert table("a;b\n1.234;0.5\n")["a"].numbers() == [1.234]
     assert table("a;b\n" + "7;0,5\n" * 2000 + "1.234;1\n")["a"].numbers()[-1] == 1234
     with pytest.raises(InputError, match="--decimal"):

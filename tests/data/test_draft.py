@@ -83,6 +83,10 @@ def test_reading_options_and_odd_names_reach_the_file(drafted, save):
     assert found.document["data"]["validation"] == "../rows.csv"
 
 
+def test_a_fill_value_is_no_obstacle(drafted, save):
+    assert drafted(save(csv(a=[1e300, *A[1:]], b=B, y=A + B)))[1].numbers == ("a", "b")
+
+
 def test_arrays(drafted, tmp_path):
     np.savez(tmp_path / "a.npz", x=np.stack([A, 1000 * B], 1), y=A + B)
     assert drafted(tmp_path / "a.npz")[1].scaling == "buyer"

@@ -155,6 +155,7 @@ def test_other_encodings_must_be_named(table, text, encoding):
         (",a,b\n0,1.5,2\n1,2.5,3\n", ["column 1", "a", "b"], 2),
         ("0,1,2\n5,3,1\n", ["0", "1", "2"], 1),
         ("a b\n1 2\n3 4\n", ["a", "b"], 2),
+        ("land,2020\nPeru,NA\nMali,3\nChad,4\n", ["land", "2020"], 3),
         ("x\n1\n2\n", ["x"], 2),
         ("time\n2021-03-04 10:00\n", ["time"], 1),
         ("a,b\nred,green\nblue,pink\n", ["a", "b"], 2),
@@ -167,6 +168,12 @@ def test_other_encodings_must_be_named(table, text, encoding):
 def test_layouts(table, content, names, rows):
     found = table(content)
     assert (found.names, len(found)) == (names, rows)
+
+
+def test_a_title_that_looks_like_a_header_is_noted(table):
+    content = "Weather, daily\nday,rain\n1,2\n3,4\n"
+    assert "--header-row 2" in table(content).notes[0]
+    assert table(content, header_row=2).names == ["day", "rain"]
 
 
 def test_short_rows_keep_their_places_and_are_noted(table):

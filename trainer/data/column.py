@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.data import dates, numerals
+from trainer.data.layout import NO_VALUE
 from trainer.data.recipe import key
 from trainer.data.source import setting
 from trainer.errors import InputError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from trainer.data.table import Table
 
 Kind = Literal["number", "time", "clock", "text", "empty"]
-MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n")
+MISSING = ("", *NO_VALUE, "#n/a", "<na>", "\\n")
 # These can be categories, but never figures.
 NO_FIGURE = (
     *("none", "nat", "n.a.", "-", "--", "\u2013", "\u2014", "?", ".", "..", "..."),
@@ -165,6 +166,8 @@ class Column:
         if not doubtful.any():
             return "."
         if decimal := self._table.usual_decimal("," if numerals.matches(cells.filter(doubtful), ",").any() else "."):
+            if decimal not in (example := self._cell(self._first(doubtful))):
+                self._table.note(f"{self.name}: {example} is read as thousands, as other columns' decimal mark implies")
             return decimal
         cures = f"set {setting('decimal', '.')} or {setting('decimal', ',')}"
         raise self._error(self._first(doubtful), "may be a fraction or thousands", cures)

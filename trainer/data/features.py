@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from trainer.data import limits
 from trainer.data.column import Column
@@ -163,6 +164,7 @@ def _day(moment: object) -> str:
 
 
 def tensors(frame: Frame, recipe: Recipe, statistics: Statistics | None) -> Prepared:
+    pa.default_memory_pool().release_unused()  # or the allocator would keep what the cells took
     selection = frame.selection
     reference = frame.numbers[key(recipe.reference)] if recipe.reference else None
     if reference is not None:

@@ -23,7 +23,7 @@ WORKBOOKS = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
 OTHER_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".xml", ".html", ".npy", ".pkl", ".pt", ".zip", ".bz2", ".xz")
 FORMATS = "CSV or TSV (also as .gz), .xlsx, .parquet, .npz, IDX or a folder of images"
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 FOREIGN = re.compile(r"[^\x00-\x7f]\w{0,20}")
 GARBLED = re.compile(r"[^\x00-\x7f]{4,20}")  # no language that cp1252 serves has four such letters in a row
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, zipfile.BadZipFile, pa.ArrowException, csv.Error)
@@ -150,7 +150,7 @@ def _parquet(source: Source) -> Cells:
         size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         limits.check_unpacked(source.path, size)
         flat = [column.name for column in about.schema if column.physical_type == "BYTE_ARRAY"]
-        table = pyarrow.parquet.ParquetFile(handle, read_dictionary=flat).read()
+        table = pyarrow.parquet.ParquetFile(handle, read_dictionary=flat).read(use_threads=False)
     if nested := [field.name for field in table.schema if pa.types.is_nested(field.type)]:
         raise InputError(f"{source.path}: the column {nested[0]!r} holds lists or records; flatten or remove it")
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]

@@ -16,6 +16,7 @@ from trainer.errors import InputError
 HEAD_BYTES = 2**20
 HEAD_ROWS = 200
 SEPARATORS = "\t;|,"  # the first wins a tie: a comma may also be a decimal mark
+NO_VALUE = ("na", "n/a", "nan", "null")
 FIGURE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TeE]*")  # a number or a date
 
 
@@ -75,6 +76,7 @@ def find_header(source: Source, top: list[list[str]]) -> int:
         if named < usual and (named <= max(2, usual / 2) or _wordy(below)):
             continue
         header_below = _wordy(below) and following < last_figures and filled[following] >= named
+        header_below &= not any(cell.lower() in NO_VALUE for cell in below)
         like_a_title = following > place + 1 or row[0].startswith("#") or row[0].endswith(":") or not _wordy(row)
         if header_below and (like_a_title or filled[following] > named):
             continue
@@ -93,7 +95,7 @@ def _wordy(row: list[str]) -> bool:
 def is_units(row: list[str], below: list[str]) -> bool:
     """A row under the header with words such as kWh above several figures, and nothing above text but the like."""
     pairs = [(cell, bool(FIGURE.fullmatch(under))) for cell, under in zip(row, below, strict=True) if cell]
-    units = [cell for cell, figure in pairs if figure and cell.lower() not in ("na", "n/a", "nan", "null")]
+    units = [cell for cell, figure in pairs if figure and cell.lower() not in NO_VALUE]
     others = [cell for cell, figure in pairs if not figure and cell[0] not in "-[("]
     return _wordy(row) and len(units) > 1 and not others
 

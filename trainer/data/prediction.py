@@ -75,7 +75,7 @@ def _times(examples: Examples, recipe: Recipe) -> dict[str, np.ndarray]:
 
 def _answers(outputs: np.ndarray, examples: Examples, recipe: Recipe) -> dict[str, np.ndarray]:
     outputs = outputs.astype(np.float64)
-    if not recipe.classifies:
+    if examples.offset is not None:
         return {"prediction": np.clip(outputs[:, 0] * examples.scale + examples.offset, *examples.bounds)}
     counted = all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in recipe.classes)
     labels = np.array([*map(int if counted else str, recipe.classes)], object)

@@ -1,5 +1,7 @@
 """A party's own file, and how it was saved. None of this is published."""
 
+import json
+import shlex
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -61,6 +63,6 @@ class Source(Reading):
 
 def setting(name: str, value: str) -> str:
     """A cure for a message, as a task or policy file and as the command line spell it."""
-    in_file = f'["{value}"]' if name in ("missing", "text") else value if name == "header_row" else f'"{value}"'
-    flag = value if value.replace("-", "").isalnum() else f"'{value}'"
-    return f"{name} = {in_file} (--{name.replace('_', '-')} {flag})"
+    quoted = json.dumps(value, ensure_ascii=False)
+    in_file = f"[{quoted}]" if name in ("missing", "text") else value if name == "header_row" else quoted
+    return f"{name} = {in_file} (--{name.replace('_', '-')} {shlex.quote(' '.join(value.splitlines()))})"

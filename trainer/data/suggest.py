@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.data.column import Column
 from trainer.data.examples import label_key
-from trainer.data.features import MOST_REPEATED, levels, predicts, series_codes
+from trainer.data.features import LARGEST, MOST_REPEATED, levels, predicts, series_codes
 from trainer.data.recipe import key
 from trainer.data.table import Table
 from trainer.data.timeline import Timeline, step_seconds, usual_step
@@ -34,7 +34,7 @@ def suggest(table: Table, target: str | None, horizon: int | None) -> Suggestion
     goal = table[target or _usual_target(table)]
     if goal.kind not in ("number", "text"):
         raise InputError(f"the column {goal.name!r} holds neither numbers nor classes; choose another --target")
-    if np.nanmin(_values(goal)) == np.nanmax(_values(goal)):
+    if len(np.unique(_values(goal)[~np.isnan(_values(goal))])) < 2:
         raise InputError(
             f"the column {goal.name!r} has one value, so there is nothing to learn; choose another --target"
         )
@@ -85,7 +85,7 @@ def _add_time(found: Suggestion, table: Table, goal: Column, horizon: int | None
     if horizon and not step:
         raise InputError(f"{table.source.path} has no evenly spaced times, which a forecast needs; drop --horizon")
     numeric = found.settings["predicts"] == "number"
-    if step and horizon is None and numeric and _follows_its_past(goal.numbers(), Timeline(times, codes, step)):
+    if step and horizon is None and numeric and _follows_its_past(_values(goal), Timeline(times, codes, step)):
         horizon = 1
         found.notes.append(f"{goal.name} is forecast {step} ahead; pass --horizon 0 to predict it from its own row")
     if not (step or (names and (table.source.since or table.source.until))):
@@ -135,7 +135,7 @@ def _add_inputs(found: Suggestion, table: Table, goal: Column) -> None:
         for column in columns
         if column.name not in unusable
         and column.name != goal.name
-        and (reason := _identifies(column) or (not forecast and _leaks(column, goal, settings["predicts"])))
+        and (reason := _identifies(column) or (None if forecast else _leaks(column, goal, settings["predicts"])))
     }
     left_out = unusable | doubtful if len(unusable) + len(doubtful) < len(columns) else unusable
     inputs = [column for column in columns if column.name not in left_out]
@@ -185,7 +185,8 @@ def _leaks(column: Column, goal: Column, predicts: str) -> str | None:
 
 def _values(column: Column) -> np.ndarray:
     if column.kind == "number":
-        return column.numbers()
+        values = column.numbers()
+        return np.where(np.abs(values) > LARGEST, np.nan, values)
     codes = column.labels()[1]
     return np.where(codes < 0, np.nan, codes)
 

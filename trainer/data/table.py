@@ -15,7 +15,7 @@ from trainer.data.column import Column
 from trainer.data.examples import positions
 from trainer.data.formats import read_cells
 from trainer.data.recipe import key
-from trainer.data.source import Source
+from trainer.data.source import Source, setting
 from trainer.errors import InputError
 
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
@@ -137,7 +137,8 @@ class Table:
         filled = np.flatnonzero(body).tolist()
         if len(filled) > 2 and layout.is_units(self._row(filled[0]), self._row(filled[1])):
             body[filled[0]] = False
-            self.notes.append(f"left out row {self.rows[filled[0]]} as units")
+            row, cells = str(self.rows[filled[0]]), ", ".join(filter(None, self._row(filled[0])))[:40]
+            self.note(f"left out row {row} ({cells!r}) as units; if it is the header, set {setting('header_row', row)}")
         for place in filled[:0:-1][:MOST_FOOTNOTES]:
             cells = self._row(place)
             first = next(filter(None, cells), "")

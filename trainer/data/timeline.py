@@ -73,13 +73,13 @@ class Timeline:
 
     def at(self, values: np.ndarray, steps: int, *, or_before: bool = False) -> np.ndarray:
         """Each row's value `steps` later, or NaN. With `or_before`, the last known value up to that time."""
-        keys, values = self._sorted, values[self._rows]
-        if or_before:
-            keys, values = keys[~np.isnan(values)], values[~np.isnan(values)]
-        result = np.full(len(self._keys), np.nan)
+        keys, values, result = self._sorted, values[self._rows], np.full(len(self._keys), np.nan)
         if len(keys) and abs(steps * self._step) < SPAN // 4:
-            wanted = self._sorted + steps * self._step
-            place = np.searchsorted(keys, wanted, "right") - 1
+            wanted = keys + steps * self._step
+            place = np.searchsorted(keys, wanted, "right") - 1 if steps else np.arange(len(keys))
+            if or_before:
+                last_known = np.maximum.accumulate(np.where(np.isnan(values), -1, np.arange(len(keys))))
+                place = np.append(last_known, -1)[place]
             found = (keys[place] // SPAN == wanted // SPAN) & (place >= 0) if or_before else keys[place] == wanted
             result[self._rows] = np.where(found, values[place], np.nan)
         return result

@@ -1,0 +1,1 @@
+"""Hi-GAS (Sun et al.): companies forecast together, each with its heating stations, and all are paid by merit."""

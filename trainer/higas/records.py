@@ -1,0 +1,49 @@
+"""What is published of a party. Importing this imports neither torch nor numpy."""
+
+from pydantic import Field
+
+from trainer.schema import Schema
+
+WORST = 1e6  # errors are held within this, so that a model that blows up still has figures
+
+
+class Accuracy(Schema):
+    """Of one model, on one company's test rows."""
+
+    accuracy: float = Field(ge=0, le=1)  # Eq. 10
+    wape: float = Field(ge=0, le=WORST)
+    r2: float = Field(ge=-WORST, le=1)
+
+
+class Figures(Schema):
+    """What a company measured of one party: itself, or one of its stations."""
+
+    rows: int = Field(ge=0, le=2**40)  # trained on
+    correlation: float = Field(ge=0, le=1)  # Eq. 3
+    alone: Accuracy
+    together: Accuracy
+
+    @property
+    def increment(self) -> float:
+        """Eq. 11."""
+        return self.together.accuracy - self.alone.accuracy
+
+    @property
+    def gains(self) -> bool:
+        """By WAPE, since SMAPE swings on hours of no use."""
+        return self.together.wape < self.alone.wape
+
+
+class Reward(Schema):
+    """A party's scores, and its part of R_data + R_model under each rule."""
+
+    counted: bool = False  # whether it passed screening
+    quality: float = Field(0, ge=0, le=1)  # Eq. 5 or 6
+    contribution: float = Field(0, ge=0, le=1)  # Eq. 12
+    value: float = 0  # its Shapley value, as a fall in WAPE
+    data: float = Field(0, ge=0, le=1)  # Eq. 15
+    paper: float = Field(0, ge=0, le=1)  # Eq. 16
+    shapley: float = Field(0, ge=0, le=1)  # Eq. 16, with Shapley values for contributions
+
+    def share(self, rule: str) -> float:
+        return self.data + (self.paper if rule == "paper" else self.shapley)

@@ -14,7 +14,7 @@ import numpy as np
 
 from trainer.averaging import MOST_OVER_MEDIAN, capped, norm, sample_weights
 from trainer.probe import BLOWN_UP, Look, Probe, advantage
-from trainer.sketch import beyond, directions, sketch
+from trainer.sketch import SHORTEST_PIECE, beyond, directions, kinship, sketch
 from trainer.state import Record, State
 from trainer.tensors import Weights
 from trainer.update import Update
@@ -22,8 +22,11 @@ from trainer.verdict import WHOLE, Finding, Verdict
 
 OVERSIZED = 10_000  # times the median length
 FAR_BELOW = 0.25  # of the median seller's figure
-COPY_ANGLE = 0.06
-COPY_OF_USUAL = 0.2  # of the median angle between sellers
+LIKE_NOISE = 1.6  # kinship
+NEAR = 0.2  # radians between two updates' effects on the predictions
+NEAR_OF_USUAL = 0.4  # of that angle between other sellers
+TINY = 0.015  # of an update's length
+MOST_ALIKE, MOST_PEERS = 4, 16  # compared with one suspected copy
 CLEARLY = 3  # standard errors
 CONFIDENT = 0.9
 HARM = 0.15  # of the model's skill
@@ -63,7 +66,8 @@ class _Screening:
         self.kept = sorted(updates)
         self.findings: Findings = {}
         self.lengths = {seat: norm(self._learned(seat)) for seat in self.kept}
-        self.fresh: dict[int, float] = {}  # the margin by which an update is clearly neither a replay nor noise
+        self.new: dict[int, np.ndarray] = {}  # sketches without the earlier global steps
+        self.fresh: dict[int, float] = {}  # the margin by which an update is not noise
         self.skills: dict[int, float] = {}  # of the seller's own model
 
     @cached_property
@@ -86,21 +90,25 @@ class _Screening:
         seats, steps = list(self.kept), self.state.steps
         whole = directions(np.stack([sketch(self._learned(seat), self.state.judge.secret) for seat in seats]))
         new = beyond(whole, steps)
-        novelty, new = np.linalg.norm(new, axis=1), directions(new)
-        shared = np.abs(new @ new.T - np.diag((new * new).sum(1))).max(1)
-        by_chance = (2 + math.sqrt(2 * math.log(len(seats)))) / math.sqrt(max(whole.shape[1] - len(steps), 1))
-        roomy = math.inf if whole.shape[1] > 8 * len(steps) else -math.inf
-        usual_novelty, usual_shared = float(np.median(novelty)), float(np.median(shared))
-        for seat, own_novelty, own_shared in zip(seats, novelty.tolist(), shared.tolist(), strict=True):
-            replay = min(roomy, _over(usual_novelty, FAR_BELOW), -_over(own_novelty, FAR_BELOW * usual_novelty))
+        self.new = dict(zip(seats, new, strict=True))
+        novelty, kin = np.linalg.norm(new, axis=1).tolist(), kinship(new).tolist()
+        usual_novelty, usual_kin = median(novelty), median(kin)
+        # In few dimensions the steps span everything, and chance looks like kinship.
+        replays_show = _over(usual_novelty, FAR_BELOW) if whole.shape[1] > 8 * len(steps) else -math.inf
+        noise_shows = whole.shape[1] >= 2 * SHORTEST_PIECE and len(seats) > 2
+        for seat, own_novelty, own_kin in zip(seats, novelty, kin, strict=True):
+            replay = min(replays_show, _over(FAR_BELOW * usual_novelty, own_novelty))
+            self.fresh[seat] = _over(own_kin, LIKE_NOISE) if noise_shows else math.inf
             noise = min(
-                _over(usual_shared, 2 * by_chance), -_over(own_shared, min(by_chance, FAR_BELOW * usual_shared))
+                -self.fresh[seat],
+                _over(FAR_BELOW * (usual_kin - 1), abs(own_kin - 1)),
+                _over(usual_kin, 2 * LIKE_NOISE),
             )
-            self.fresh[seat] = _over(own_shared, max(by_chance, FAR_BELOW * usual_shared))
-            self._drop(seat, Finding.STALE, max(replay, noise))
+            if not self._drop(seat, Finding.REPLAY, replay):
+                self._drop(seat, Finding.NOISE, noise)
 
     def drop_copies(self) -> None:
-        """Updates are compared by how they change the predictions, which noise on the weights hardly moves."""
+        """A copy changes the predictions as its original does, and what sets it apart is either tiny or noise."""
         seats, clips, effects = list(self.kept), self._clips(self.kept), []
         for seat, own in zip(seats, self.probe.looks([{seat: clips[seat]} for seat in seats]), strict=True):
             self.skills[seat] = own.skill
@@ -112,10 +120,25 @@ class _Screening:
         pairs = angles[np.triu_indices(len(seats), 1)]
         # With few parameters, two honest updates can lie close together by chance.
         unlikely = (1e-3 / len(pairs)) ** (2 / self.state.spec.graph.parameters)
-        near = min(COPY_ANGLE, min(COPY_OF_USUAL, unlikely) * float(np.quantile(pairs, 0.75)))
+        near = min(NEAR, min(NEAR_OF_USUAL, unlikely) * float(np.quantile(pairs, 0.75)))
         for index, seat in enumerate(seats):
-            earlier = [angle for other, angle in zip(seats[:index], angles[index], strict=False) if other in self.kept]
-            self._drop(seat, Finding.COPY, _over(near, min(earlier, default=2), 1e-3 * near + 1e-5))
+            alike = {
+                other: margin
+                for other, angle in zip(seats[:index], angles[index].tolist(), strict=False)
+                if (margin := _over(near, angle, 1e-3 * near + 1e-5)) >= -1 and other in self.kept
+            }
+            margins = (min(alike[other], self._same_but_for_noise(seat, other)) for other in list(alike)[:MOST_ALIKE])
+            self._drop(seat, Finding.COPY, max(margins, default=-math.inf))
+
+    def _same_but_for_noise(self, seat: int, other: int) -> float:
+        """Honest sellers with data of one kind are alike too, but their difference has kinship with their peers."""
+        pair = directions(np.stack([self.new[seat], self.new[other]]))
+        differences = pair - (pair[0] @ pair[1]) * pair[::-1]
+        tiny = _over(TINY, float(np.linalg.norm(differences[0])))
+        peers = [self.new[peer] for peer in self.kept if peer not in (seat, other)][:MOST_PEERS]
+        if not peers or pair.shape[1] < 2 * SHORTEST_PIECE:
+            return tiny
+        return max(tiny, _over(LIKE_NOISE, min(kinship(np.stack([each, *peers]))[0] for each in differences)))
 
     def drop_unproven(self) -> None:
         """A seller whose own model has no skill, or whose record is bad, must show that it helps the others."""

@@ -8,6 +8,7 @@ from trainer.tensors import Weights
 
 WIDTH = 2**15
 MOST_STEPS = 64
+SHORTEST_PIECE, MOST_PIECES = 128, 32
 
 
 def sketch(delta: Weights, secret: bytes) -> np.ndarray:
@@ -47,3 +48,16 @@ def beyond(vectors: np.ndarray, steps: tuple[np.ndarray, ...]) -> np.ndarray:
     basis = directions(np.stack(steps))
     gram = basis @ basis.T + 1e-8 * np.eye(len(basis))
     return vectors - np.linalg.solve(gram, basis @ vectors.T).T @ basis
+
+
+def kinship(vectors: np.ndarray) -> np.ndarray:
+    """How much each row has in common with the others: about 1 for noise, and far more for updates trained alike.
+
+    It is the mean squared cosine over what chance gives, taken piece by piece so that opposite signs do not cancel.
+    """
+    sums, counts = np.zeros(len(vectors)), np.zeros(len(vectors))
+    for piece in np.array_split(vectors, np.clip(vectors.shape[1] // SHORTEST_PIECE, 1, MOST_PIECES), axis=1):
+        units, live = directions(piece), piece.any(1)
+        sums += piece.shape[1] * (np.square(units @ units.T).sum(1) - live)
+        counts += live * (live.sum() - 1)
+    return sums / np.maximum(counts, 1)

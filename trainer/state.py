@@ -13,17 +13,19 @@ from trainer.spec import Spec
 from trainer.tensors import Weights
 from trainer.verdict import Finding, Statement, Verdict
 
-ACCUSATIONS = (Finding.EMPTY, Finding.OVERSIZED, Finding.STALE, Finding.USELESS, Finding.HARMFUL)
-UNPAID = "no new points: more updates were found bad than were used"
+IDLE = (Finding.EMPTY, Finding.REPLAY, Finding.NOISE)
+BAD = (Finding.OVERSIZED, Finding.USELESS, Finding.HARMFUL)
+UNPAID = "no new points: more of its updates were useless or harmful than were used"
 WORDING = {
     Finding.REFUSED: "not used in {rounds}: {refusal}",
     Finding.EMPTY: "dropped in {rounds}: the update changes nothing",
     Finding.OVERSIZED: "dropped in {rounds}: the update is over 10,000 times as long as the median",
     Finding.COPY: "dropped in {rounds}: the update is a near-copy of an earlier seat's, which is paid for both",
-    Finding.STALE: "dropped in {rounds}: the update holds only earlier global steps or noise",
+    Finding.REPLAY: "dropped in {rounds}: the update only repeats earlier global steps",
+    Finding.NOISE: "dropped in {rounds}: beyond earlier global steps, the update cannot be told from noise",
     Finding.USELESS: "dropped in {rounds}: the seller's own model has learnt nothing, and does not help the average",
     Finding.HARMFUL: "dropped in {rounds}: the average is clearly better without the update",
-    Finding.SUSPECT: "dropped in {rounds}: most earlier updates were bad and this one does not clearly help",
+    Finding.SUSPECT: "dropped in {rounds}: after the seller's earlier updates, this one had to help clearly and did not",
     Finding.CLIPPED: "clipped in {rounds}: the update is over twice as long as the median",
     Finding.CAPPED: "capped in {rounds}: the claimed samples are over twice the median",
     Finding.HELD: "not used in {rounds}: the model stayed as it was, as the usable updates made no safe average",
@@ -44,7 +46,9 @@ class Record:
 
     @property
     def suspect(self) -> bool:
-        return sum(self.findings[finding] for finding in ACCUSATIONS) > self.used
+        """More bad updates than used ones, or nothing but idle ones so far. Absence casts no suspicion."""
+        counted = BAD if self.used else BAD + IDLE
+        return sum(self.findings[finding] for finding in counted) > self.used
 
     @property
     def reasons(self) -> tuple[str, ...]:

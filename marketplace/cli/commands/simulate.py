@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from marketplace.cli.options import device_option
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
 from trainer.errors import InputError
@@ -24,7 +25,7 @@ File = click.Path(exists=True, path_type=Path)
 @click.option("--rounds", type=click.IntRange(1), help=f"Unless given: the task's, or {DEFAULT_ROUNDS}.")
 @click.option("--per-round", type=click.IntRange(1), help="Sellers drawn a round. Unless given: the task's, or all.")
 @click.option("--seed", default=0, help="Seeds the sellers' training and the valuation.")
-@click.option("--device", default="cpu", help="Where to train and score: cpu or cuda.")
+@device_option
 @click.option("--scheduler", help="The address of a Dask scheduler that shares out the valuation.")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Save the best model here, for `predict`.")
 @reading_options

@@ -155,7 +155,6 @@ def test_other_encodings_must_be_named(table, text, encoding):
         (",a,b\n0,1.5,2\n1,2.5,3\n", ["column 1", "a", "b"], 2),
         ("0,1,2\n5,3,1\n", ["0", "1", "2"], 1),
         ("a b\n1 2\n3 4\n", ["a", "b"], 2),
-        ("land,2020\nPeru,NA\nMali,3\nChad,4\n", ["land", "2020"], 3),
         ("x\n1\n2\n", ["x"], 2),
         ("time\n2021-03-04 10:00\n", ["time"], 1),
         ("a,b\nred,green\nblue,pink\n", ["a", "b"], 2),
@@ -187,6 +186,7 @@ def test_short_rows_keep_their_places_and_are_noted(table):
     ("content", "name", "message"),
     [
         ("", "a.csv", "is empty"),
+        ("land,2020\nPeru,NA\nMali,3\nChad,4\n", "a.csv", "--header-row"),
         ("a,b\n", "a.csv", "no rows"),
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "a.csv", "--header-row"),
         ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", "a.csv", "row 4: 3 cells under 2 names"),

@@ -86,38 +86,46 @@ class Daemon(ABC):
     def forget(self, task: Task) -> None:
         """Let go of what was held for a task that has ended."""
 
+    def tasks(self) -> list[int]:
+        return self.market.index.pending(self._name, self.address, self.enrolment)
+
     def release(self, task: Task) -> None:
         """Unpin a task's files, once their time is over."""
         self.library.release(task)
 
     def run(self) -> None:
         """Serve until `stop`."""
-        shortest, longest = (0.04, 1.0) if self.market.development else (1.0, 4.0)
-        problem, head, changed_at = "", None, time.monotonic()
+        shortest, longest = (0.05, 1.0) if self.market.development else (1.0, 4.0)
+        problem, tip, landed, changed_at = "", None, 0, time.monotonic()
         self.party.catch_up()
         log.info("%s is watching the market at %s", self.address, self.market.address)
         with ThreadPoolExecutor(THREADS) as threads:
             while not self._stopped.is_set():
+                stirred = self._stirred.is_set()
                 self._stirred.clear()
+                pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # a quiet chain is asked less
                 try:
-                    if head != (head := self.market.sync()):
+                    sent = landed != (landed := self.party.landed)
+                    if changed := tip != (tip := self.market.refresh(0 if sent else pause)):
                         changed_at = time.monotonic()
-                    self._dispatch(threads)
+                    if changed or stirred or problem or self.market.clock() >= self._next_wake():
+                        self._dispatch(threads)
                     problem = ""
                 except (Unavailable, Refused) as error:
                     if problem != (problem := str(error)):
                         log.warning("%s", problem)
-                busy = self._watches and all(watch.busy for watch in self._watches.values())
-                quiet = longest if busy else (time.monotonic() - changed_at) / 5
-                self._stirred.wait(min(max(quiet, shortest), longest))
+                self._stirred.wait(pause if problem else pause / 5)
 
     def stop(self) -> None:
         self._stopped.set()
         self._stirred.set()
 
+    def _next_wake(self) -> float:
+        return min((watch.wake_at for watch in self._watches.values() if not watch.busy), default=NEVER)
+
     def _dispatch(self, threads: ThreadPoolExecutor) -> None:
         index, now = self.market.index, self.market.clock()
-        pending = index.pending(self._name, self.address, self.enrolment)
+        pending = self.tasks()
         self._watches = {n: watch for n, watch in self._watches.items() if watch.busy} | {
             number: self._watches.get(number) or Watch() for number in pending
         }
@@ -157,7 +165,7 @@ class Daemon(ABC):
                 self._consider(task, watch)
             return NEVER
         if task.phase == Phase.CLOSED:
-            return self._collect(task)
+            return self.collect(task)
         if task.closable_since is None:
             return self.work(task)
         if (turn := task.closable_since + self.rank(task) * grace(task)) > self.market.clock():
@@ -174,7 +182,7 @@ class Daemon(ABC):
             self.forget(task)
             log.info("task %d: declined: %s", task.id, reason)
 
-    def _collect(self, task: Task) -> float:
+    def collect(self, task: Task) -> float:
         self.forget(task)
         if owed(task, self.address):
             amount = self.party.claim(task, self._pay_to)

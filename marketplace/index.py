@@ -6,6 +6,7 @@ It is a cache that every process of one home shares. Deleting it loses nothing.
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -38,6 +39,7 @@ class Index:
         self._contracts = {contract.address.lower(): contract.name for contract in (market, channel)}
         self._lock = threading.RLock()
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._polled = Path(f"{path}.polled")
         self._db = sqlite3.connect(f"{path}.v{VERSION}.sqlite", 60, isolation_level=None, check_same_thread=False)
         self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {TABLES}")
 
@@ -46,6 +48,11 @@ class Index:
         """The last block that the copy holds."""
         rows = self._rows("SELECT * FROM tips ORDER BY number DESC LIMIT 1")
         return Block(*rows[0]) if rows else None
+
+    @property
+    def age(self) -> float:
+        """Seconds since any process last caught up."""
+        return abs(time.time() - self._polled.stat().st_mtime)
 
     def sync(self, confirmations: int) -> Block:
         """Catch up with the chain, and return its head."""
@@ -56,6 +63,7 @@ class Index:
             if went_back or (tip and head.number == tip.number and head.hash != tip.hash):
                 self._rewind(head.number)
             elif (tip and last <= tip.number) or self._extend(tip, last):
+                self._polled.touch()
                 return head
 
     @contextmanager

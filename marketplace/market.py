@@ -45,10 +45,14 @@ class Market:
         self._head_seen = time.monotonic()
 
     def sync(self) -> Block:
-        head = self.index.sync(self.confirmations)
-        if head != self._head:
-            self._head, self._head_seen = head, time.monotonic()
-        return head
+        return self._saw(self.index.sync(self.confirmations))
+
+    def refresh(self, max_age: float) -> Block:
+        """The last confirmed block. It spares the node a call if another process of this home has just made one."""
+        if self.index.age >= max_age:
+            self.sync()
+        tip = self._tip()
+        return self._saw(tip) if tip.number > self._head.number else tip
 
     def clock(self) -> float:
         """The time that a block would bear if it were mined now."""
@@ -97,6 +101,11 @@ class Market:
             name, b"%d" % self.chain.block(task.closed_in).timestamp
         )
         return int(closed) + task.terms.keep_time
+
+    def _saw(self, head: Block) -> Block:
+        if head != self._head:
+            self._head, self._head_seen = head, time.monotonic()
+        return head
 
     def _tip(self) -> Block:
         if (tip := self.index.tip) is None:

@@ -167,12 +167,12 @@ class Task:
         return [seat for seat in range(progress.seats) if number and then.draws(seat)]
 
     def pay(self, proposal: Proposal) -> list[int]:
-        """What each seat would get if the task ended with this proposal."""
+        """What each seat would get if the task ended with this proposal. Points past the seats' go to nobody."""
         points = proposal.seat_points
         if not (total := sum(points)):
             return [0] * len(self.seats)
         price = self.terms._replace(budget=self.budget).price(self.decisions[0].proposal.best, proposal.best)
-        return [price * part // total for part in points]
+        return [price * part // total for part in points[: len(self.seats)]]
 
     def duty(self) -> list[str]:
         """The members in the order in which they are expected to act now.

@@ -14,7 +14,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def plain(value: object) -> str:
     """One line with no control characters, so that it cannot steer a terminal."""
-    return "".join(char if char.isprintable() else " " for char in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
 
 
 def print_json(result: Any) -> None:

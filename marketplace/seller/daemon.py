@@ -21,6 +21,8 @@ from trainer.checkpoint import Checkpoint
 from trainer.data.examples import Examples
 from trainer.errors import InputError
 from trainer.schema import Schema
+from trainer.training.privacy import Privacy
+from trainer.update import Update
 
 DIGEST_BYTES = 32
 
@@ -69,7 +71,7 @@ class Seller(Daemon):
         with declining():
             proof = self._proof(task)
             self._choose(task)
-        arguments = (terms, self.party.key, ZERO_ADDRESS, proof)
+        arguments = (terms, self.party.key, self.payee(task), proof)
         self.party.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
         log.info("task %d: joined with %s", task.id, self._chosen(task).label)
 
@@ -87,6 +89,13 @@ class Seller(Daemon):
         self.party.send(self.market.contract("post", task.id, number, file, saved[:DIGEST_BYTES]))
         log.info("task %d: posted round %d", task.id, number)
         return NEVER
+
+    def payee(self, task: Task) -> str:
+        """Who alone can claim the seat's pay. The zero address means this account."""
+        return ZERO_ADDRESS
+
+    def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
+        return update.train(model, examples, seed=seed, device=self._device, privacy=privacy)
 
     def rank(self, task: Task) -> int:
         return len(task.members) + (task.seat_of(self.address) or 0)
@@ -141,10 +150,9 @@ class Seller(Daemon):
         if not self._ledger.spend(bench.data, model.spec.training, len(bench.examples)):
             return False
         label = self.library.labels.update(task.id, task.round.number, self.address)
-        seed = int.from_bytes(hmac.digest(bytes(key), label.encode(), "sha256")[:7])  # the same after a crash
-        payload = update.train(
-            model, bench.examples, seed=seed, device=self._device, privacy=bench.data.privacy
-        ).dumps()
+        # Secret, the same after a crash, and different for each model: privacy's noise must never be used on two.
+        seed = int.from_bytes(hmac.digest(bytes(key), f"{label}/{outbox.name}".encode(), "sha256")[:7])
+        payload = self.train(task, model, bench.examples, seed, bench.data.privacy).dumps()
         sealed = envelope.seal(label, payload, self.market.committee_keys(task))
         for older in outbox.parent.glob("*.update"):
             older.unlink()

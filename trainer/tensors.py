@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trainer.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import Tensor
 
 Weights = dict[str, "Tensor"]
@@ -31,6 +32,12 @@ def dumps(tensors: Mapping[str, Any], metadata: str = "") -> bytes:
 
 def loads(raw: bytes, expected: Layout | None = None) -> Weights:
     import torch
+
+    return {name: torch.from_numpy(array) for name, array in load_arrays(raw, expected).items()}
+
+
+def load_arrays(raw: bytes, expected: Layout | None = None) -> dict[str, np.ndarray]:
+    """As `loads`, without torch."""
     from safetensors import SafetensorError
     from safetensors.numpy import load
 
@@ -43,7 +50,7 @@ def loads(raw: bytes, expected: Layout | None = None) -> Weights:
         raise InputError(_DAMAGED) from None
     if any(array.dtype == bool and array.view("uint8").max(initial=0) > 1 for array in arrays.values()):
         raise InputError(_DAMAGED)
-    return {name: torch.from_numpy(arrays[name]) for name in expected or sorted(found)}
+    return {name: arrays[name] for name in expected or sorted(found)}
 
 
 def metadata(raw: bytes) -> str:
@@ -62,7 +69,7 @@ def check_layout(found: Layout, expected: Layout) -> None:
         if name not in found:
             raise InputError(f"tensor {name} is missing; {cure}")
         if _described(*found[name]) != _described(*wanted):
-            raise InputError(f"tensor {name} is {_described(*found[name])[:80]}, not {_described(*wanted)}; {cure}")
+            raise InputError(f"tensor {name} is {_described(*found[name]):.80}, not {_described(*wanted)}; {cure}")
 
 
 def _described(shape: Sequence[int], dtype: Any) -> str:
@@ -76,11 +83,10 @@ def _header(raw: bytes) -> tuple[Layout, str]:
     try:
         header = json.loads(raw[8 : 8 + size])
         text = (header.pop("__metadata__", None) or {}).get(_KEY, "")
+        text.encode()  # JSON can spell what is no text at all, such as half of a surrogate pair
         found = {name: (tuple(entry["shape"]), _DTYPES.get(entry["dtype"])) for name, entry in header.items()}
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise InputError(_DAMAGED) from None
-    if not isinstance(text, str):
-        raise InputError(_DAMAGED)
     if odd := [name for name, (_, dtype) in found.items() if dtype is None]:
         raise InputError(f"tensor {odd[0][:80]!r} has a type that is not supported; save it as float32")
     return found, text

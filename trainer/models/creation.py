@@ -46,7 +46,7 @@ def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Gra
     elif recipe.has_reference:
         for name in set(graph.learned) & {f"{layer}.{role}" for layer in _heads(graph) for role in ("weight", "bias")}:
             weights[name].zero_()
-    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all() and name in graph.trained]:
+    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise InputError(f"the starting value of {broken[0]} is not finite; start from other weights")
     build(graph, weights)
     return graph, weights

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, model_validator
 
 from trainer.errors import InputError
 from trainer.models import layers
@@ -22,6 +22,7 @@ from trainer.schema import Schema
 if TYPE_CHECKING:
     from trainer.data.recipe import Recipe
 
+MAX_LINKS = 4 * MAX_NODES
 MAX_TENSORS = 2048
 MAX_PARAMETERS = 2**26
 MAX_ACTIVATIONS = 2**26
@@ -34,7 +35,7 @@ Node = Annotated[
     | layers.Recurrent | ops.Stored | ops.Pick | ops.Constant | ops.Unary | ops.Binary | ops.Where | ops.Cast
     | ops.Softmax | ops.Reduce | ops.Reshape | ops.Expand | ops.Permute | ops.Slice | ops.Gather | ops.Concat
     | ops.Matmul | ops.Pad | ops.Pool | ops.Dropout,
-    Field(discriminator="op"),
+    Discriminator("op", custom_error_type="op", custom_error_message="the operation is not allowed; trace it again"),
 ]  # fmt: skip
 
 
@@ -111,6 +112,7 @@ class Graph(Schema):
     @cached_property
     def analysis(self) -> Analysis:
         need(len(self.input.shape) < MAX_RANK, f"the input has over {MAX_RANK} dimensions; reshape it")
+        _limit(sum(len(node.inputs) for node in self.nodes), MAX_LINKS, "links between its steps; make it smaller")
         analysis = Analysis([Value((1, *self.input.shape), self.input.dtype, 0)], self.loose)
         for number, node in enumerate(self.nodes, 1):
             try:
@@ -129,12 +131,12 @@ class Graph(Schema):
             plain = not any(keyword.iskeyword(part) or part.startswith(("__", UNNAMED)) for part in name.split("."))
             need(plain, f"{name} cannot name a layer or tensor; rename it")
         need(self.loose.keys().isdisjoint(self.analysis.settings), "a layer and a tensor share a name; rename one")
-        frozen = set(self.frozen)
+        frozen, statistics = set(self.frozen), set(self.statistics)
         need(frozen <= self.tensors.keys(), "a frozen tensor is not in the model; remove it")
         for node in self.nodes:
             if isinstance(node, ops.Stored):
                 need(self.tensors.get(node.name) == node.spec, f"{node.name} is not among the tensors; add it")
-                need(node.name not in self.statistics, f"{node.name} is used outside BatchNorm; freeze its layer")
+                need(node.name not in statistics, f"{node.name} is used outside BatchNorm; freeze its layer")
             if isinstance(node, layers.BatchNorm):
                 held = {f"{node.name}.{name}" in frozen for name in layers.STATISTICS}
                 need(len(held) == 1, f"only some statistics of {node.name} are frozen; freeze all or none")

@@ -1,4 +1,4 @@
-"""The allowed operations that have weights. Their tensors' shapes follow from their input, and their names are torch's."""
+"""The allowed operations that have weights. Their tensors take their shapes from the input, and torch's names."""
 
 import math
 from dataclasses import replace

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from trainer import devices
 from trainer.data.examples import Examples
 from trainer.errors import InputError
 from trainer.models.graph import Graph
@@ -71,7 +72,7 @@ class Learner:
         device: str,
         privacy: Privacy | None,
     ) -> None:
-        self.graph, self.device, self.x = graph, _device(device), np.asarray(examples.x)
+        self.graph, self.device, self.x = graph, devices.resolve(device), np.asarray(examples.x)
         _check(graph, self.x, settings, privacy)
         slope, self.targets = objective(metric, graph, examples, privacy is not None)
         self.model = build(graph, weights).to(self.device).train()
@@ -107,11 +108,3 @@ def _check(graph: Graph, x: np.ndarray, settings: TrainingSettings, privacy: Pri
         raise InputError(f"this model cannot be trained on {len(x)} rows; use more")
     if privacy and (reason := unsupported(graph)):
         raise InputError(f"this model cannot be trained privately: {reason}")
-
-
-def _device(name: str) -> torch.device:
-    kind, _, number = name.partition(":")
-    cards = [str(card) for card in range(torch.cuda.device_count())] if kind == "cuda" else []
-    if name != "cpu" and (number or "0") not in cards:
-        raise InputError(f"there is no device {name!r} here; use cpu, or cuda with a GPU and a CUDA build of torch")
-    return torch.device(name)

@@ -16,7 +16,7 @@ from trainer.models.graph import Graph
 from trainer.training.losses import Slope
 from trainer.training.privacy import Privacy, opacus
 
-CHUNK_VALUES = 2**23  # rows' gradients held at once
+CHUNK_VALUES = 2**22  # rows' gradients held at once
 
 
 def poisson_batches(rows: int, batch: int) -> Iterator[np.ndarray]:
@@ -60,7 +60,7 @@ class PrivateGradient:
         for start in range(0, len(x), self.chunk):
             found = self._by_row(x[start : start + self.chunk], y[start : start + self.chunk])
             for name, parameter in self.parameters.items():
-                vars(parameter)["grad_sample"] = found[name].nan_to_num(0, 0, 0)
+                vars(parameter)["grad_sample"] = found[name].contiguous().nan_to_num_(0, 0, 0)
             self.clipper.clip_and_accumulate()
         for parameter in self.parameters.values():
             assert parameter.grad is not None

@@ -24,7 +24,7 @@ class TrainingSettings(Schema):
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or Adam's first beta.")
     epochs: float = Field(1, gt=0, le=100, description="Passes over a seller's rows in a round.")
     min_steps: int = Field(20, ge=1, le=10_000, description="A seller with few rows repeats them for this many steps.")
-    batch_size: int = Field(64, ge=1, le=65_536, description="Rows a step.")
+    batch_size: int = Field(32, ge=1, le=65_536, description="Rows a step.")
     weight_decay: float = Field(0, ge=0, le=1, description="Pulls the weights towards zero (an L2 penalty).")
     proximal: float = Field(0, ge=0, le=100, description="FedProx's mu, for sellers whose data differ: try 0.01 to 1.")
     max_gradient: float = Field(1, ge=0, le=1e6, description="A longer gradient is cut to this length; 0 never cuts.")

@@ -26,9 +26,9 @@ from trainer.tensors import Weights
 
 _IGNORE_VALUES = {
     "shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "dtype", "device", "layout", "stride",
-    "is_floating_point", "is_contiguous", "is_nested", "is_cuda", "is_complex", "is_sparse", "grad_fn", "repr", "format",
+    "is_floating_point", "is_contiguous", "is_nested", "is_cuda", "is_complex", "is_sparse", "grad_fn", "repr",
     "hash", "zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_empty", "new_full",
-    "new_tensor", "new", "cudnn_is_acceptable",
+    "new_tensor", "new", "format", "cudnn_is_acceptable",
 }  # fmt: skip
 _READ_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
@@ -63,7 +63,8 @@ class _Sizes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        self.seen.update(size for tensor in _tensors([args, kwargs, result]) for size in tensor.shape if size)
+        made = [tensor for tensor in _tensors([args, kwargs, result]) if not nn.parameter.is_lazy(tensor)]
+        self.seen.update(size for tensor in made for size in tensor.shape if size)
         return result
 
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load
 
 from trainer import tensors
 from trainer.checkpoint import Checkpoint, read_header
@@ -38,7 +36,7 @@ def load_saved(path: Path) -> Saved:
         raise InputError(f"{path} is not a model file of this version; name one that `task fetch` wrote") from None
     graph = header.spec.graph
     if all(_is_plain(node, place) for place, node in enumerate(graph.nodes)):
-        block = partial(_on_numpy, graph, _weights(path, raw, graph))
+        block = partial(_on_numpy, graph, tensors.load_arrays(raw, graph.tensors))
     else:
         block = partial(_on_torch, Checkpoint.loads(raw).module())
     size = max(1, BLOCK_ACTIVATIONS // graph.activations)
@@ -47,15 +45,6 @@ def load_saved(path: Path) -> Saved:
         return np.concatenate([block(x[start : start + size]) for start in range(0, len(x), size)])
 
     return Saved(model, header.spec.recipe, header.statistics)
-
-
-def _weights(path: Path, raw: bytes, graph: Graph) -> dict[str, np.ndarray]:
-    try:
-        weights = load(raw)
-    except (SafetensorError, ValueError):
-        raise InputError(f"{path} is not whole; fetch it again") from None
-    tensors.check_layout({name: (array.shape, array.dtype) for name, array in weights.items()}, graph.tensors)
-    return weights
 
 
 def _is_plain(node: Any, place: int) -> bool:

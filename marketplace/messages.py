@@ -63,7 +63,8 @@ def proposal_of(text: str, report: Report, metric: str, seats: int) -> Proposal:
 
 def outcome(verdict: Verdict, metric: str, seats: int) -> tuple[int, bytes]:
     """A verdict's best score and points, as the contract takes them."""
-    return to_chain_score(METRICS[metric].signed(verdict.best_score)), pack_points(verdict.points, seats)
+    withheld = pack_points({0: verdict.withheld}, 1) if verdict.withheld else b""
+    return to_chain_score(METRICS[metric].signed(verdict.best_score)), pack_points(verdict.points, seats) + withheld
 
 
 class Labels(NamedTuple):

@@ -16,6 +16,8 @@ def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
     room = state.judge.tolerance(mine.score)
     if theirs.findings != mine.findings or theirs.refusals != mine.refusals:
         return "it drops, clips or refuses other updates"
+    if theirs.figures != mine.figures:
+        return "its figures are not those that the companies signed"
     if not same_coefficients(mine.coefficients, theirs.coefficients):
         return "its coefficients differ"
     if abs(theirs.score - mine.score) > room:
@@ -23,7 +25,7 @@ def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
     if state.round == 0:
         if abs(theirs.best_score - mine.best_score) > state.judge.tolerance(mine.best_score):
             return f"its baseline is {theirs.best_score:.6g}, not {mine.best_score:.6g}"
-        empty = not (theirs.improved or theirs.points or theirs.statements)
+        empty = not (theirs.improved or theirs.points or theirs.statements or theirs.rewards)
         return None if empty else "it rewards sellers before any has trained"
     if theirs.improved != mine.improved or theirs.improved != improves(state, theirs):
         return "it takes another model for the best"
@@ -32,7 +34,7 @@ def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
     if not same_values(state, mine, theirs.statements):
         return "its sellers' values differ"
     implied = apportion(state, theirs, theirs.statements)
-    if implied.points != theirs.points:
+    if (implied.points, implied.rewards) != (theirs.points, theirs.rewards):
         return "its points do not follow from its values"
     return None if implied.statements == theirs.statements else "its statements do not follow from its points"
 

@@ -13,6 +13,7 @@ from trainer.checkpoint import Checkpoint
 from trainer.data.examples import Examples
 from trainer.data.settings import DataSettings
 from trainer.errors import InputError
+from trainer.higas.settings import HigasSettings
 from trainer.metrics import MetricName
 from trainer.models.settings import ModelSettings
 from trainer.schema import Schema, read_toml
@@ -32,6 +33,7 @@ class TaskFile(Schema):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     valuation: ValuationSettings = ValuationSettings()
+    higas: HigasSettings | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -64,7 +66,7 @@ class Job:
     def from_task(cls, task: TaskFile, base_dir: Path) -> Self:
         recipe, statistics, validation = data.fit(task.data, base_dir)
         graph, weights = models.create(task.model, recipe, base_dir)
-        public = {name: getattr(task, name) for name in ("metric", "min_samples", "training", "valuation")}
+        public = {name: getattr(task, name) for name in ("metric", "min_samples", "training", "valuation", "higas")}
         spec = Spec.parse(public | {"recipe": recipe, "graph": graph}, "the task file")
         return cls(spec, Checkpoint(spec, statistics, weights), validation)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from trainer import valuation
 from trainer.averaging import norm, sample_weights
 from trainer.checkpoint import Checkpoint
+from trainer.higas.rewards import of_companies, to_points
 from trainer.state import Influence, Record, State
 from trainer.tensors import Weights
 from trainer.update import Update
@@ -31,7 +32,7 @@ class Appraisal:
 
     @property
     def weights(self) -> dict[int, float]:
-        return used_weights(self.state, self.updates, self.verdict)
+        return used_weights(self.updates, self.verdict)
 
     def play(self, start: Checkpoint, weights: dict[int, float], update: Callable[[int], Weights]) -> Values:
         """Shapley values of the game in which a coalition's model is `start` plus its weighted mean update.
@@ -112,7 +113,8 @@ METHODS = {
 def apportion(state: State, verdict: Verdict, values: Mapping[int, Statement]) -> Verdict:
     """The verdict with its points and statements. This is exact, so members who accept the values get the same.
 
-    Points move only with the best model, and never all back to zero.
+    Points move only with the best model, and never all back to zero. Hi-GAS's also move with the
+    companies' figures.
     """
     records, points = state.records_after(verdict), dict(state.points)
     by_turn = METHODS[state.spec.valuation.method].by_turn
@@ -121,23 +123,29 @@ def apportion(state: State, verdict: Verdict, values: Mapping[int, Statement]) -
         for seat, record in sorted(records.items())
         if record.used and not record.suspect and seat in values and values[seat].value > 0
     }
-    if verdict.improved and (total := math.fsum(claims.values())):
+    rewards = {}
+    if higas := state.spec.higas:
+        used = [seat for seat, record in records.items() if record.used and not record.suspect]
+        worth = {seat: claim / (state.round if by_turn else 1) for seat, claim in claims.items()}
+        rewards = of_companies(higas, verdict.figures, used, worth, state.round)
+        points = to_points(rewards, higas.rule, ALL_POINTS) or points
+    elif verdict.improved and (total := math.fsum(claims.values())):
         points = {seat: round(claim / total * ALL_POINTS) for seat, claim in claims.items()}
     given = sum(points.values()) or 1
     statements = {
         seat: _statement(values.get(seat, Statement()), points.get(seat, 0) / given, record)
         for seat, record in sorted(records.items())
     }
-    return verdict.model_copy(update={"points": points, "statements": statements})
+    return verdict.model_copy(update={"points": points, "statements": statements, "rewards": rewards})
 
 
 def _statement(valued: Statement, share: float, record: Record) -> Statement:
     return Statement(value=valued.value, stderr=valued.stderr, share=share, reasons=record.reasons)
 
 
-def used_weights(state: State, updates: Mapping[int, Update], verdict: Verdict) -> dict[int, float]:
+def used_weights(updates: Mapping[int, Update], verdict: Verdict) -> dict[int, float]:
     used = {seat: updates[seat] for seat, coefficient in sorted(verdict.coefficients.items()) if coefficient}
-    return sample_weights(used, state.spec.valuation.guards)
+    return sample_weights(used, verdict.findings)
 
 
 def influence_after(

@@ -82,7 +82,7 @@ def appraise(
     model = averaged(state.current, usable, coefficients if enough else {})
     score = state.judge.score(model)
     if not (enough and score):
-        findings |= dict.fromkeys(coefficients, (Finding.HELD,))
+        findings |= {seat: (*findings.get(seat, ()), Finding.HELD) for seat in coefficients}
         coefficients, model, score = {}, state.current, score or state.judge.score(state.current)
     verdict = Verdict(
         score=score.value if score else state.best_score,
@@ -90,6 +90,7 @@ def appraise(
         coefficients=coefficients,
         findings=findings | dict.fromkeys(refusals, (Finding.REFUSED,)),
         refusals=refusals,
+        figures={**state.figures, **{seat: update.figures for seat, update in usable.items() if update.figures}},
     )
     return points.Appraisal(state, usable, _rank(state, verdict, proposed), model, seed)
 
@@ -123,7 +124,7 @@ def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> St
         steps = remember(steps, sketch({name: step[name] for name in state.spec.graph.learned}, state.judge.secret))
     influences = dict(state.influences) | {
         seat: points.influence_after(state, updates, verdict, step, seat, weight)
-        for seat, weight in points.used_weights(state, updates, verdict).items()
+        for seat, weight in points.used_weights(updates, verdict).items()
     }
     return replace(
         state,
@@ -136,6 +137,7 @@ def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> St
         records=state.records_after(verdict),
         points=verdict.points,
         statements=verdict.statements,
+        figures=verdict.figures,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from trainer.data.recipe import Recipe
+from trainer.higas.settings import HigasSettings
 from trainer.metrics import METRICS, MetricName
 from trainer.models.graph import Graph
 from trainer.schema import Schema
@@ -31,6 +32,7 @@ class Spec(Schema):
     graph: Graph
     training: TrainingSettings
     valuation: ValuationSettings = ValuationSettings()
+    higas: HigasSettings | None = None
 
     @property
     def max_update_bytes(self) -> int:
@@ -49,6 +51,8 @@ class Spec(Schema):
     def _consistent(self) -> Self:
         self.graph.check(self.recipe)
         self.training.check(self.graph)
+        if self.higas:
+            self.higas.check(self.recipe, self.metric)
         fitting = [name for name, metric in METRICS.items() if metric.classifies == self.recipe.classifies]
         if self.metric not in fitting:
             predicted = "classes" if self.recipe.classifies else "numbers"

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from trainer.checkpoint import Checkpoint
+from trainer.higas.records import Figures
 from trainer.judge import Judge
 from trainer.spec import Spec
 from trainer.tensors import Weights
@@ -25,9 +26,10 @@ WORDING = {
     Finding.NOISE: "dropped in {rounds}: beyond earlier global steps, the update cannot be told from noise",
     Finding.USELESS: "dropped in {rounds}: the seller's own model has learnt nothing, and does not help the average",
     Finding.HARMFUL: "dropped in {rounds}: the average is clearly better without the update",
-    Finding.SUSPECT: "dropped in {rounds}: after the seller's earlier updates, this one had to help clearly and did not",
+    Finding.SUSPECT: "dropped in {rounds}: given the earlier updates, this one had to help clearly and did not",
     Finding.CLIPPED: "clipped in {rounds}: the update is over twice as long as the median",
     Finding.CAPPED: "capped in {rounds}: the claimed samples are over twice the median",
+    Finding.OVERCLAIMED: "capped in {rounds} at the median: the update is too short for the samples that it claims",
     Finding.HELD: "not used in {rounds}: the model stayed as it was, as the usable updates made no safe average",
 }
 
@@ -82,6 +84,7 @@ class State:
     records: Mapping[int, Record] = field(default_factory=dict)
     points: Mapping[int, int] = field(default_factory=dict)
     statements: Mapping[int, Statement] = field(default_factory=dict)
+    figures: Mapping[int, Figures] = field(default_factory=dict)
 
     @property
     def spec(self) -> Spec:

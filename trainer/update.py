@@ -10,6 +10,7 @@ from trainer import tensors, training
 from trainer.checkpoint import Checkpoint, load_trained
 from trainer.data.examples import Examples
 from trainer.errors import InputError
+from trainer.higas.records import Figures
 from trainer.schema import Schema
 from trainer.spec import MAX_SAMPLES, Spec
 from trainer.tensors import Weights
@@ -22,28 +23,32 @@ MAX_COUNT_CHANGE = 2**24  # keeps the average of an integer buffer exact
 class _Header(Schema):
     version: Literal[1] = 1
     samples: int = Field(ge=0, le=MAX_SAMPLES, strict=True)
+    figures: Figures | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Update:
     samples: int
     delta: Weights
+    figures: Figures | None = None  # in a Hi-GAS task, what the company measured on its own rows
 
     def dumps(self) -> bytes:
-        return tensors.dumps(self.delta, _Header(samples=self.samples).encode().decode())
+        return tensors.dumps(self.delta, _Header(samples=self.samples, figures=self.figures).encode().decode())
 
     @classmethod
     def loads(cls, spec: Spec, raw: bytes) -> Self:
         if len(raw) > spec.max_update_bytes:
             raise InputError("the update is larger than the model; send one change for each trained tensor")
         header = _Header.parse(tensors.metadata(raw).encode(), "the update's header")
-        update = cls(header.samples, load_trained(spec, raw))
+        update = cls(header.samples, load_trained(spec, raw), header.figures)
         update.check(spec)
         return update
 
     def check(self, spec: Spec) -> None:
         if self.samples < spec.min_samples:
             raise InputError(f"the task needs {spec.min_samples:,} samples and the update has fewer; use more rows")
+        if (self.figures.rows if self.figures else None) != (self.samples if spec.higas else None):
+            raise InputError("the update's figures do not fit the task; join a Hi-GAS task with `higas company`")
         for change in self.delta.values():
             least, most = (extreme.item() for extreme in change.aminmax())
             if not math.isfinite(least + most):

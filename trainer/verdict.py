@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from trainer.higas.records import Figures, Reward
 from trainer.schema import Schema
 
 MAX_SEATS = 1000
@@ -28,6 +29,7 @@ class Finding(StrEnum):
     SUSPECT = "suspect"
     CLIPPED = "clipped"
     CAPPED = "capped"
+    OVERCLAIMED = "overclaimed"
     HELD = "held"
 
 
@@ -55,3 +57,10 @@ class Verdict(Schema):
     refusals: dict[Seat, Annotated[str, Field(max_length=MAX_REFUSAL)]] = Field({})
     points: dict[Seat, Annotated[int, Field(ge=0, le=ALL_POINTS)]] = Field({})
     statements: dict[Seat, Statement] = Field({})
+    figures: dict[Seat, Figures] = Field({})  # Hi-GAS: each company's latest
+    rewards: dict[Seat, Reward] = Field({})  # Hi-GAS: under both rules
+
+    @property
+    def withheld(self) -> int:
+        """The points of a Hi-GAS pool that nobody earned, which stays with the buyer."""
+        return ALL_POINTS - min(sum(self.points.values()), ALL_POINTS) if self.figures else 0

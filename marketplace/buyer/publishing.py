@@ -45,6 +45,8 @@ class TaskFile:
     def read(cls, path: Path) -> Self:
         heading = Heading.parse(read_toml(path), str(path))
         job = Job.from_file(path)
+        if job.spec.higas and not heading.market.allow:
+            raise InputError("companies report their own figures, so Hi-GAS needs an allow-list; name them under allow")
         return cls(path, heading.title or path.stem, heading.market, job, rules.start(job))
 
     def terms(self, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:

@@ -46,6 +46,7 @@ class Bench(NamedTuple):
 
 class Seller(Daemon):
     enrolment = "Joined"
+    higas = False  # which kind of task it joins
 
     def __init__(self, party: Party, policy: Policy, *, device: str = "cpu") -> None:
         super().__init__(party, policy.pay_to)
@@ -69,6 +70,8 @@ class Seller(Daemon):
             raise Declined("this account is its buyer or sits in its committee")
         self._screen.check_terms(task)
         with declining():
+            if bool(self.library.manifest(task).spec.higas) != self.higas:
+                raise Declined("a Hi-GAS task is joined with `fedmarket higas company`, and no other task is")
             proof = self._proof(task)
             self._choose(task)
         arguments = (terms, self.party.key, self.payee(task), proof)

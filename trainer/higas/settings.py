@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainer.data.recipe import Recipe
+from trainer.data.recipe import Recipe, key
 from trainer.schema import Schema
 
 Rule = Literal["paper", "shapley"]
@@ -22,7 +22,8 @@ class HigasSettings(Schema):
         needs = {
             'metric = "wape"': metric == "wape",
             "a horizon of 1 or more under [data]": recipe.horizon,
-            'scaling = "site" under [data]': recipe.scaling == "site",
+            "the target among the numbers of [data]": key(recipe.target or "") in map(key, recipe.numbers),
+            'scaling = "buyer" under [data], as each company then scales its own target': recipe.scaling == "buyer",
             "train_until under [data], from when each company tests": recipe.train_until,
         }
         if lacking := [need for need, met in needs.items() if not met]:

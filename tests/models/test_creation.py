@@ -148,3 +148,17 @@ def test_a_closing_softmax_becomes_logits(tmp_path):
     torch.testing.assert_close(
         build(graph, weights)(x).exp(), (x @ weights["0.weight"].T + weights["0.bias"]).softmax(1)
     )
+
+
+@pytest.mark.parametrize("ending", ["", "nn.Sigmoid()", "nn.Flatten(0), nn.Sigmoid()"])
+def test_a_single_output_serves_for_two_classes(tmp_path, ending):
+    recipe = Recipe(inputs="numbers", shape=(3,), classes=("no", "yes"))
+    graph, weights = own(tmp_path, f"def build(): return nn.Sequential(nn.Linear(3, 1), {ending})", recipe)
+    x = torch.randn(4, 3)
+    yes = build(graph, weights)(x).softmax(1)[:, 1:]
+    torch.testing.assert_close(yes, (x @ weights["0.weight"].T + weights["0.bias"]).sigmoid())
+
+
+def test_a_mask_in_the_state_dict_may_hold_minus_infinity(tmp_path):
+    body = "def build():\n m = nn.Linear(3, 1)\n m.register_buffer('mask', torch.tensor(-torch.inf))\n return m"
+    assert own(tmp_path, body)[1]["mask"].isneginf()

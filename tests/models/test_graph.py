@@ -83,7 +83,7 @@ def test_sizes_and_costs():
 @pytest.mark.parametrize(
     ("nodes", "more", "problem"),
     [
-        ([{"op": "exec"}], {}, "not allowed"),
+        ([{"op": "exec"}], {}, "'exec' is not an allowed"),
         ([LINEAR | {"inputs": [1]}], {}, "later node"),
         ([LINEAR | {"name": "a.__class__"}], {}, "cannot name"),
         ([LINEAR | {"features": 2**25}], {}, "parameters"),

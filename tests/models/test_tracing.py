@@ -149,6 +149,9 @@ FUNCTIONS = {
     "pads": lambda m, x: sum(F.pad(x, (1, 2), mode) for mode in ("constant", "reflect", "replicate", "circular")),
     "causal": lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
     "masked": lambda m, x: (x @ x.mT).masked_fill(torch.ones(4, 4).triu(1) == 1, -math.inf).softmax(-1),
+    "one_hot": lambda m, x: F.one_hot((x > 0).long(), 3) * x.unsqueeze(-1),
+    "distances": lambda m, x: F.cosine_similarity(x, x[:, :1] + 1) + torch.linalg.norm(x, ord=1, dim=1),
+    "shifts": lambda m, x: x.roll((1, -2), (1, 2)).diff(dim=1),
     "assigned": assigned,
     "accumulated": accumulated,
     "printing": lambda m, x: x if repr(x) and x.is_floating_point() and not x.is_cuda else None,
@@ -288,6 +291,7 @@ def packed(m, x):
         (Around(lambda m, x: x + m.count.add_(1), count=nn.Buffer(torch.zeros(1))), "buffer in place"),
         (nn.Sequential(nn.Linear(6, 2)), r"shape \(rows, 4, 2\)"),
         (nn.GRU(6, 2, batch_first=True), "returns a tuple"),
+        (Around(nn.ReLU(), parts=nn.ModuleDict({"a-b": nn.Linear(1, 1)})), "a-b.*cannot name"),
         (nn.Flatten(), "no trainable tensor"),
     ],
 )

@@ -18,7 +18,7 @@ from trainer.models import build, create
 from trainer.models.settings import ModelSettings
 from trainer.models.tracing.recorder import trace
 from trainer.models.values import TensorSpec
-from trainer.training import estimate, train
+from trainer.training import estimate, gradients, train
 from trainer.training.loop import shuffled_batches
 from trainer.training.settings import TrainingSettings
 
@@ -98,6 +98,16 @@ def test_a_round_equals_the_textbook_loop(name, settings):
     found = trained(graph, weights, examples, **settings)
     torch.testing.assert_close(found, textbook(model, examples, TrainingSettings(**settings)), atol=1e-4, rtol=1e-3)
     assert tensors.dumps(weights) == before
+
+
+def test_large_products_give_the_same_round():
+    model = nn.Sequential(
+        nn.Flatten(), nn.Linear(144, 200), nn.ReLU(), nn.Linear(200, 130), nn.ReLU(), nn.Linear(130, 3)
+    )
+    examples, settings = images(128), {"batch_size": 128, "min_steps": 3}
+    assert gradients.ONEDNN_FROM < 128 * 200 * 130
+    found = trained(*trace(model, IMAGE), examples, **settings)
+    torch.testing.assert_close(found, textbook(model, examples, TrainingSettings(**settings)))
 
 
 def test_every_row_is_used_once_an_epoch():

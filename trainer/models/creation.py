@@ -37,17 +37,19 @@ def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Gra
         else:
             file, _, function = settings.architecture.rpartition(":")
             graph, weights, names = _own_model(base_dir / Path(file).expanduser(), function, recipe)
-    graph.check(recipe)
     if recipe.classifies:
-        graph = _giving_logits(graph)
+        graph = _giving_logits(graph, recipe.outputs)
+    graph.check(recipe)
     graph = graph.freezing(_matching(graph, settings.frozen))
     if settings.weights:
         weights = _starting_weights(base_dir / Path(settings.weights).expanduser(), graph, names - set(weights))
     elif recipe.has_reference:
         for name in set(graph.learned) & {f"{layer}.{role}" for layer in _heads(graph) for role in ("weight", "bias")}:
             weights[name].zero_()
-    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
-        raise InputError(f"the starting value of {broken[0]} is not finite; start from other weights")
+    masks = graph.loose.keys() & graph.frozen  # an attention mask holds minus infinity
+    for name, tensor in weights.items():
+        if not (tensor.isfinite() | (tensor.isneginf() & (name in masks))).all():
+            raise InputError(f"the starting value of {name} is not finite; start from other weights")
     build(graph, weights)
     return graph, weights
 
@@ -88,14 +90,19 @@ def _users_code(path: Path, doing: str) -> Iterator[None]:
         sys.path.remove(folder)
 
 
-def _giving_logits(graph: Graph) -> Graph:
-    """Losses and scores read outputs as logits, so a closing softmax gives the logarithms of its probabilities."""
-    *rest, last = graph.nodes
-    if not isinstance(last, ops.Softmax):
-        return graph
-    return Graph(
-        input=graph.input, nodes=(*rest, last.model_copy(update={"log": True})), loose=graph.loose, frozen=graph.frozen
-    )
+def _giving_logits(graph: Graph, classes: int) -> Graph:
+    """Losses and scores take a logit for each class. A single output is the second of two classes, against 0."""
+    nodes, end = list(graph.nodes), len(graph.nodes) - 1
+    while isinstance(nodes[end], ops.Reshape) and nodes[end].inputs[0]:
+        end = nodes[end].inputs[0] - 1
+    last = nodes[end]
+    if graph.outputs == 1 and classes == 2:
+        if isinstance(last, ops.Unary) and last.function == "sigmoid":
+            nodes[end] = ops.Cast(inputs=last.inputs, dtype="float32")  # does nothing, and keeps the numbering
+        nodes.append(ops.Pad(inputs=(len(nodes),), widths=(1, 0)))
+    elif isinstance(last, ops.Softmax):
+        nodes[end] = ops.Softmax(inputs=last.inputs, axis=last.axis, log=True)
+    return Graph.parse(graph.model_dump() | {"nodes": [node.model_dump() for node in nodes]}, "the model")
 
 
 def _matching(graph: Graph, patterns: tuple[str, ...]) -> Iterator[str]:

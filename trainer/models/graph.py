@@ -8,9 +8,9 @@ import keyword
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import Discriminator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from trainer.errors import InputError
 from trainer.models import layers
@@ -30,13 +30,22 @@ MAX_FLOPS = 2**34
 MAX_STEPS = 2**14
 UNNAMED = "_node"  # starts the names of modules and constants that the state dict does not show
 
-Node = Annotated[
+Allowed = (
     layers.Linear | layers.Conv | layers.BatchNorm | layers.LayerNorm | layers.GroupNorm | layers.Embedding
     | layers.Recurrent | ops.Stored | ops.Pick | ops.Constant | ops.Unary | ops.Binary | ops.Where | ops.Cast
     | ops.Softmax | ops.Reduce | ops.Reshape | ops.Expand | ops.Permute | ops.Slice | ops.Gather | ops.Concat
-    | ops.Matmul | ops.Pad | ops.Pool | ops.Dropout,
-    Discriminator("op", custom_error_type="op", custom_error_message="the operation is not allowed; trace it again"),
-]  # fmt: skip
+    | ops.Matmul | ops.Pad | ops.Pool | ops.Dropout
+)  # fmt: skip
+OPERATIONS = tuple(kind.model_fields["op"].default for kind in get_args(Allowed))
+
+
+def _allowed(node: Any) -> Any:
+    if isinstance(node, dict) and node.get("op") not in OPERATIONS:
+        raise ValueError(f"{node.get('op')!a:.40} is not an allowed operation; trace the model again")
+    return node
+
+
+Node = Annotated[Allowed, Field(discriminator="op"), BeforeValidator(_allowed)]
 
 
 @dataclass

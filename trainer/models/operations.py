@@ -25,7 +25,10 @@ from trainer.schema import Schema
 MAX_NODES = 4096
 MAX_CONSTANT_BYTES = 2**19
 
-Name = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z0-9_]+(\.[A-Za-z0-9_]+){0,15}$")]
+NAME = r"^[A-Za-z0-9_]+(\.[A-Za-z0-9_]+){0,15}$"
+MAX_NAME = 200
+
+Name = Annotated[str, Field(max_length=MAX_NAME, pattern=NAME)]
 Axes = Annotated[tuple[Axis, ...], Field(max_length=MAX_RANK)]
 Offset = Annotated[int, Field(ge=0, le=MAX_SIZE)]
 Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]

@@ -9,6 +9,7 @@ from trainer.models.graph import Graph
 from trainer.training.losses import Slope
 
 Gradient = Callable[[Tensor, Tensor], None]  # of a batch's inputs and targets
+ONEDNN_FROM = 2**21  # multiplications; below that, its cost a call outweighs its speed
 
 
 def gradient_of(graph: Graph, model: nn.Module, slope: Slope) -> Gradient:
@@ -47,19 +48,27 @@ def _perceptron(graph: Graph, model: nn.Module) -> list[nn.Module]:
 
 def _by_hand(linears: list, slope: Slope) -> Gradient:
     """For a perceptron, autograd's bookkeeping and copies cost about as much as the arithmetic."""
-    forward = [(layer.bias.detach(), layer.weight.detach().T) for layer in linears]
+    forward = [(layer.weight.detach().T, layer.bias.detach()) for layer in linears]
     backward = [(layer.weight.detach(), layer.weight.grad, layer.bias.grad) for layer in reversed(linears)]
 
     def compute(x: Tensor, y: Tensor) -> None:
         seen = [x.flatten(1)]
-        for bias, weight in forward[:-1]:
-            seen.append(torch.addmm(bias, seen[-1], weight).relu_())
-        error = slope(torch.addmm(forward[-1][0], seen[-1], forward[-1][1]), y).div_(len(x))
+        for weight, bias in forward[:-1]:
+            seen.append(_product(seen[-1], weight).add_(bias).relu_())
+        error = slope(_product(seen[-1], forward[-1][0]).add_(forward[-1][1]), y).div_(len(x))
         for weight, weight_slot, bias_slot in backward:
             inputs = seen.pop()
-            torch.mm(error.T, inputs, out=weight_slot)
+            _product(error.T, inputs, weight_slot)
             torch.sum(error, 0, out=bias_slot)
             if seen:
-                error = torch.mm(error, weight).mul_(inputs.sign_())
+                error = _product(error, weight).mul_(inputs.sign_())
 
     return compute
+
+
+def _product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """torch.mm calls MKL, which on AMD's processors takes twice as long as oneDNN over a large product."""
+    if a.numel() * b.shape[1] < ONEDNN_FROM or not (a.is_cpu and torch.backends.mkldnn.is_available()):
+        return torch.mm(a, b, out=out)
+    product = torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+    return product if out is None else out.copy_(product)

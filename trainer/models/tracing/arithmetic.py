@@ -156,7 +156,7 @@ def _spread(t: Tape, x: Ref, dim: Any = None, unbiased: bool = True, keepdim: bo
     return variance if t.function == "var" else _root(t, variance)
 
 
-@rule("norm")
+@rule("norm", "linalg_vector_norm")
 def _norm(
     t: Tape, x: Any, p: Any = 2, dim: Any = None, keepdim: bool = False, out: None = None, dtype: None = None
 ) -> Ref:
@@ -164,9 +164,27 @@ def _norm(
     return t.reduce("sum", t.unary("abs", x), dim) if p == 1 else _root(t, t.reduce("sum", t.binary("mul", x, x), dim))
 
 
+@rule("linalg_norm")
+def _linalg_norm(t: Tape, x: Ref, p: Any = 2, dim: Any = None, keepdim: bool = False) -> Ref:
+    need(isinstance(dim, int), "only the norm along one dim is")
+    return _norm(t, x, p, dim)
+
+
 @rule("normalize")
 def _normalize(t: Tape, x: Ref, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Ref:
     return t.binary("div", x, t.binary("maximum", _norm(t, x, p, dim), eps))
+
+
+@rule("cosine_similarity")
+def _cosine_similarity(t: Tape, a: Any, b: Any, dim: int = 1, eps: float = 1e-8) -> Ref:
+    shape = torch.broadcast_shapes(a.shape, b.shape)
+    units = [_normalize(t, t.expand(x, shape), dim=dim, eps=eps) for x in (a, b)]
+    return t.reduce("sum", t.binary("mul", *units), dim)
+
+
+@rule("diff")
+def _diff(t: Tape, x: Ref, *, dim: int = -1) -> Ref:
+    return t.binary("sub", t.slice(x, dim, 1, None), t.slice(x, dim, 0, -1))
 
 
 @rule("matmul", "mm", "bmm", "mv")

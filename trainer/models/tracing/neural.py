@@ -84,7 +84,9 @@ def _layer_norm(t: Tape, x: Any, normalized_shape: Any, weight: Any = None, bias
     settings = {"dimensions": len(_sides(normalized_shape, 1)), "eps": eps}
     if weight is not None and (name := _owner(weight=weight, bias=bias)):
         return t.add(layers.LayerNorm, x, name=name, bias=bias is not None, **settings)
-    return _scaled(t, t.add(layers.LayerNorm, x, name=f"_norm{len(t.nodes)}", affine=False, **settings), weight, bias)
+    return _scaled(
+        t, t.add(layers.LayerNorm, x, name=f"_plain_norm{len(t.nodes)}", affine=False, **settings), weight, bias
+    )
 
 
 @rule("rms_norm")
@@ -98,7 +100,7 @@ def _rms_norm(t: Tape, x: Any, normalized_shape: Any, weight: Any = None, eps: f
 def _group_norm(t: Tape, x: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Ref:
     if weight is not None and bias is not None and (name := _owner(weight=weight, bias=bias)):
         return t.add(layers.GroupNorm, x, name=name, groups=num_groups, eps=eps)
-    x = t.add(layers.GroupNorm, x, name=f"_norm{len(t.nodes)}", groups=num_groups, eps=eps, affine=False)
+    x = t.add(layers.GroupNorm, x, name=f"_plain_norm{len(t.nodes)}", groups=num_groups, eps=eps, affine=False)
     by_channel = (x.shape[1], *[1] * (x.ndim - 2))
     return _scaled(t, x, *(None if each is None else t.reshape(each, by_channel) for each in (weight, bias)))
 
@@ -118,6 +120,12 @@ def _embedding(
     count, features = weight.shape
     padding = None if padding_idx is None else padding_idx % count
     return t.add(layers.Embedding, x, name=name, count=count, features=features, padding=padding)
+
+
+@rule("one_hot")
+def _one_hot(t: Tape, x: Ref, num_classes: int = -1) -> Ref:
+    need(num_classes > 0, "it needs num_classes")
+    return t.cast(t.binary("eq", t.unsqueeze(x, -1), torch.arange(num_classes)), "int64")
 
 
 @rule("lstm", "gru", "rnn_tanh", "rnn_relu")

@@ -1,6 +1,7 @@
 """Runs a model, watches its torch calls, and checks that the graph which comes of them computes the same."""
 
 import itertools
+import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -31,7 +32,7 @@ _IGNORE_VALUES = {
     "new_tensor", "new", "format", "cudnn_is_acceptable",
 }  # fmt: skip
 _READ_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
-_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "mat2": "other", "ord": "p"}
 
 
 def _mapped(function: Callable[[Tensor], Any], x: Any) -> Any:
@@ -171,6 +172,8 @@ def _state(model: nn.Module) -> Weights:
     for name, tensor in model.state_dict(keep_vars=True).items():
         if not isinstance(tensor, Tensor) or tensor.dtype not in (torch.float32, torch.int64, torch.bool):
             raise InputError(f"the model's {name} is not a tensor of float32, int64 or bool; convert it")
+        if len(name) > ops.MAX_NAME or not re.fullmatch(ops.NAME, name):
+            raise InputError(f"{name!r} cannot name a tensor; use a short name of ASCII letters, digits and _")
         first.setdefault(id(tensor), (name, tensor))
     return dict(first.values())
 

@@ -120,6 +120,13 @@ def _flip(t: Tape, x: Ref, *axes: Any, dims: Any = None) -> Ref:
     return x
 
 
+@rule("roll")
+def _roll(t: Tape, x: Ref, shifts: Any, dims: Any) -> Ref:
+    for shift, axis in [(shifts, dims)] if isinstance(shifts, int) else zip(shifts, dims, strict=True):
+        x = _take(t, x, axis, torch.arange(x.shape[axis]).roll(shift))
+    return x
+
+
 def _spelt_out(x: Any, index: Any) -> list[Any]:
     """One entry an axis. A None adds an axis of size 1, which the recorder's last reshape supplies."""
     entries = [entry for entry in (index if isinstance(index, tuple) else (index,)) if entry is not None]

@@ -7,11 +7,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from tests import user_models
+from trainer import tensors
 from trainer.errors import InputError
 from trainer.models import build
 from trainer.models.export import to_onnx
@@ -249,10 +251,14 @@ def test_batch_norm_keeps_the_same_statistics():
     assert graph.tensors["function.0.num_batches_tracked"] == ((), "int64")
 
 
-def test_a_layer_with_two_names_is_stored_once():
+def test_a_layer_with_two_names_is_stored_once(tmp_path):
     model = Around(lambda m, x: m.again(x))
     model.again = model.first
-    assert set(assert_same_model(model, SEQUENCE)[1]) == {"first.weight", "first.bias", "last.weight", "last.bias"}
+    _, weights = assert_same_model(model, SEQUENCE)
+    assert set(weights) == {"first.weight", "first.bias", "last.weight", "last.bias"}
+    (tmp_path / "model").write_bytes(tensors.dumps(weights | {"first.bias": torch.ones(6)}))
+    safetensors.torch.load_model(model, tmp_path / "model")
+    assert model.again.bias.eq(1).all()
 
 
 def through_a_view(m, x):

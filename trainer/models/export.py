@@ -198,7 +198,7 @@ class _Writer:
         mode = "edge" if node.mode == "replicate" else node.mode
         return self.emit("Pad", x, pads, self.array(np.array(node.fill, np.float32)), mode=mode)
 
-    def pool(self, node: ops.Pool, value: Value, x: str) -> str:
+    def pool(self, node: layers.Pool, value: Value, x: str) -> str:
         if node.function == "max":
             return self.emit("MaxPool", x, **_window(node))
         return self.emit("AveragePool", x, count_include_pad=int(node.count_padding), **_window(node))
@@ -207,5 +207,5 @@ class _Writer:
         return x
 
 
-def _window(node: ops.Window) -> dict[str, Any]:
+def _window(node: layers.Window) -> dict[str, Any]:
     return {"kernel_shape": node.kernel, "strides": node.stride, "pads": node.padding * 2}

@@ -34,7 +34,7 @@ Allowed = (
     layers.Linear | layers.Conv | layers.BatchNorm | layers.LayerNorm | layers.GroupNorm | layers.Embedding
     | layers.Recurrent | ops.Stored | ops.Pick | ops.Constant | ops.Unary | ops.Binary | ops.Where | ops.Cast
     | ops.Softmax | ops.Reduce | ops.Reshape | ops.Expand | ops.Permute | ops.Slice | ops.Gather | ops.Concat
-    | ops.Matmul | ops.Pad | ops.Pool | ops.Dropout
+    | ops.Matmul | ops.Pad | layers.Pool | ops.Dropout
 )  # fmt: skip
 OPERATIONS = tuple(kind.model_fields["op"].default for kind in get_args(Allowed))
 

@@ -1,4 +1,4 @@
-"""The allowed operations that have weights. Their tensors take their shapes from the input, and torch's names."""
+"""The allowed layers. Their tensors take their shapes from the input, and their names from torch."""
 
 import math
 from dataclasses import replace
@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainer.models.operations import Chance, Name, Offset, Operation, Sides, Window
+from trainer.models.operations import Chance, Name, Offset, Operation
 from trainer.models.values import MAX_RANK, Size, TensorSpec, Value, need
 
+Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
 Epsilon = Annotated[float, Field(gt=0, le=1)]
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
@@ -38,6 +40,38 @@ class Linear(Layer):
 
     def work(self, result: Value, *inputs: Value) -> int:
         return 2 * result.size * inputs[0].shape[-1]
+
+
+class Window(Operation):
+    """A window that slides over the sides of an image."""
+
+    kernel: Sides
+    stride: Sides
+    padding: Margins
+
+    def slide(self, x: Value, spans: tuple[int, ...]) -> Value:
+        need(len(self.kernel) == len(self.stride) == len(self.padding), "its settings differ in length")
+        x.images(len(self.kernel))
+        for axis, (span, stride, padding) in enumerate(zip(spans, self.stride, self.padding, strict=True), 2):
+            need(span <= x.shape[axis] + 2 * padding, "its window is larger than its input")
+            x = x.resized(axis, (x.shape[axis] + 2 * padding - span) // stride + 1)
+        return x
+
+
+class Pool(Window):
+    op: Literal["pool"] = "pool"
+    function: Literal["max", "avg"]
+    count_padding: bool = True
+
+    def infer(self, *inputs: Value) -> Value:
+        result = self.slide(inputs[0], self.kernel)
+        for kernel, padding, side in zip(self.kernel, self.padding, inputs[0].shape[2:], strict=True):
+            need(2 * padding <= kernel, "its padding is over half its window")
+            need(kernel <= side or len(self.kernel) < 3, "its window is larger than its input")
+        return result
+
+    def work(self, result: Value, *inputs: Value) -> int:
+        return result.size * math.prod(self.kernel)
 
 
 class Conv(Layer, Window):
@@ -70,7 +104,9 @@ class Conv(Layer, Window):
 
 class BatchNorm(Layer):
     op: Literal["batch_norm"] = "batch_norm"
-    eps: Epsilon = 1e-5
+    eps: Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Epsilon = 1e-5
     momentum: Annotated[float, Field(ge=0, le=1)] | None = 0.1
     affine: bool = True
 
@@ -87,7 +123,9 @@ class BatchNorm(Layer):
 class LayerNorm(Layer):
     op: Literal["layer_norm"] = "layer_norm"
     dimensions: int = Field(1, ge=1, le=MAX_RANK)
-    eps: Epsilon = 1e-5
+    eps: Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Epsilon = 1e-5
     affine: bool = True
     bias: bool = True
 
@@ -103,7 +141,9 @@ class LayerNorm(Layer):
 class GroupNorm(Layer):
     op: Literal["group_norm"] = "group_norm"
     groups: Size
-    eps: Epsilon = 1e-5
+    eps: Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
+Epsilon = 1e-5
     affine: bool = True
 
     def infer(self, *inputs: Value) -> Value:
@@ -163,7 +203,7 @@ class Recurrent(Layer):
         return x.shape[1 if self.batch_first else 0] * self.layers * self.directions
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
-        gates, shapes = GATES[self.cell] * self.hidden, {}
+        gates, shapes = GATES[self.cell] * self.hidden, dict[str, TensorSpec]()
         for layer in range(self.layers):
             width = self.directions * self.hidden if layer else x.shape[2]
             for end in (f"l{layer}", f"l{layer}_reverse")[: self.directions]:

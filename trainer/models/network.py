@@ -134,7 +134,7 @@ def _unary(node: ops.Unary, x: Tensor) -> Tensor:
     return functional.elu(x, node.alpha) if node.function == "elu" else functional.leaky_relu(x, node.alpha)
 
 
-def _pool(node: ops.Pool, x: Tensor) -> Tensor:
+def _pool(node: layers.Pool, x: Tensor) -> Tensor:
     options = {"count_include_pad": node.count_padding} if node.function == "avg" else {}
     pool = getattr(functional, f"{node.function}_pool{len(node.kernel)}d")
     return pool(x, node.kernel, node.stride, node.padding, **options)

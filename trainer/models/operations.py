@@ -1,4 +1,4 @@
-"""The allowed operations that have no weights. Each works out its result's shape and its cost without torch."""
+"""The allowed operations on plain tensors. Each works out its result's shape and its cost without torch."""
 
 import base64
 import math
@@ -31,8 +31,6 @@ MAX_NAME = 200
 Name = Annotated[str, Field(max_length=MAX_NAME, pattern=NAME)]
 Axes = Annotated[tuple[Axis, ...], Field(max_length=MAX_RANK)]
 Offset = Annotated[int, Field(ge=0, le=MAX_SIZE)]
-Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
 BatchShape = Annotated[tuple[Size | Literal[-1], ...], Field(max_length=MAX_RANK)]  # -1 is the axis of the rows
 Real = Annotated[float, Field(ge=-1e38, le=1e38)]
 Chance = Annotated[float, Field(ge=0, lt=1)]
@@ -294,38 +292,6 @@ class Pad(Operation):
             need(self.mode != "reflect" or max(pair) < size, "it reflects more than there is")
             x = x.resized(x.rank - 1 - axis, size + sum(pair)) if any(pair) else x
         return x
-
-
-class Window(Operation):
-    """A window that slides over the sides of an image."""
-
-    kernel: Sides
-    stride: Sides
-    padding: Margins
-
-    def slide(self, x: Value, spans: tuple[int, ...]) -> Value:
-        need(len(self.kernel) == len(self.stride) == len(self.padding), "its settings differ in length")
-        x.images(len(self.kernel))
-        for axis, (span, stride, padding) in enumerate(zip(spans, self.stride, self.padding, strict=True), 2):
-            need(span <= x.shape[axis] + 2 * padding, "its window is larger than its input")
-            x = x.resized(axis, (x.shape[axis] + 2 * padding - span) // stride + 1)
-        return x
-
-
-class Pool(Window):
-    op: Literal["pool"] = "pool"
-    function: Literal["max", "avg"]
-    count_padding: bool = True
-
-    def infer(self, *inputs: Value) -> Value:
-        result = self.slide(inputs[0], self.kernel)
-        for kernel, padding, side in zip(self.kernel, self.padding, inputs[0].shape[2:], strict=True):
-            need(2 * padding <= kernel, "its padding is over half its window")
-            need(kernel <= side or len(self.kernel) < 3, "its window is larger than its input")
-        return result
-
-    def work(self, result: Value, *inputs: Value) -> int:
-        return result.size * math.prod(self.kernel)
 
 
 class Dropout(Operation):

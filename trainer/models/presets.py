@@ -51,7 +51,7 @@ def _convolutions(widths: tuple[int, ...], shape: tuple[int, ...]) -> tuple[list
         window = {"kernel": (3,) * len(ones), "stride": ones, "padding": ones, "dilation": ones}
         chain += [
             layers.Conv(name=f"conv{number}", channels=width, **window),
-            ops.Pool(function="max", kernel=halves, stride=halves, padding=(0,) * len(ones)),
+            layers.Pool(function="max", kernel=halves, stride=halves, padding=(0,) * len(ones)),
             ops.Unary(function="relu"),
         ]
         shape = (width, *(side // half for side, half in zip(shape[1:], halves, strict=True)))

@@ -16,7 +16,8 @@ from trainer.training.settings import TrainingSettings
 TRIAL_SECONDS = 0.1
 TRIAL_FLOPS = 2**31
 TRIAL_ACTIVATIONS = 2**24
-WEIGHT_COPIES = 7  # the model, two gradients, two moments, FedProx's anchor and the result
+WORKSPACE_BYTES = 2**24  # what torch's kernels keep for themselves
+WEIGHT_COPIES = 8  # the start, the model, two gradients, two moments, FedProx's anchor and the result
 ACTIVATION_BYTES = 12  # a value, its gradient, and a copy in a kernel's own layout
 
 
@@ -42,6 +43,6 @@ def estimate(
             learner.optimizer.values[0].item()  # waits for a GPU
             ends.append(time.perf_counter())
     seconds = (ends[-1] - ends[0]) / (len(ends) - 1) * batch / tried * settings.steps(rows)
-    memory = rows * (graph.input.nbytes + 32) + (WEIGHT_COPIES + 1) * graph.total_bytes
-    memory += batch * graph.activations * ACTIVATION_BYTES
+    memory = rows * (graph.input.nbytes + 32) + WEIGHT_COPIES * graph.total_bytes
+    memory += WORKSPACE_BYTES + batch * graph.activations * ACTIVATION_BYTES
     return Estimate(seconds, memory + (24 * max(CHUNK_VALUES, graph.parameters) if privacy else 0))

@@ -36,7 +36,8 @@ class Optimizer:
         tensors: Any = ([self.values], [self.gradient], *self._moments)
         common: Any = {"lr": rate, "weight_decay": settings.weight_decay, "maximize": False, "fused": True}
         if settings.optimizer == "adam":
-            adam(*tensors, [], [self._count], amsgrad=False, beta1=settings.momentum, beta2=0.999, eps=1e-8, **common)
+            tensors += ([], [self._count])
+            adam(*tensors, amsgrad=False, beta1=settings.momentum, beta2=0.999, eps=1e-8, **common)
         else:
             common["fused"] = settings.momentum > 0  # the fused kernel takes no buffer without momentum
             sgd(*tensors, momentum=settings.momentum, dampening=0, nesterov=False, **common)

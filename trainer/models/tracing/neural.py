@@ -172,7 +172,7 @@ def _pool(t: Tape, x: Ref, kernel: Any, stride: Any, padding: Any, **settings: A
         sides = zip(t.result.shape[2:], x.shape[2:], kernel, stride, padding, strict=True)
         overhangs = [max((out - 1) * step + window - side - 2 * margin, 0) for out, side, window, step, margin in sides]
         x = pad(t, x, [width for overhang in reversed(overhangs) for width in (0, overhang)], value=-1e38)
-    pooled = t.add(ops.Pool, x, kernel=kernel, stride=stride, padding=padding, **settings)
+    pooled = t.add(layers.Pool, x, kernel=kernel, stride=stride, padding=padding, **settings)
     need(pooled.shape == t.result.shape, "it uses ceil_mode")
     return pooled
 

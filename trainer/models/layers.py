@@ -104,9 +104,7 @@ class Conv(Layer, Window):
 
 class BatchNorm(Layer):
     op: Literal["batch_norm"] = "batch_norm"
-    eps: Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Epsilon = 1e-5
+    eps: Epsilon = 1e-5
     momentum: Annotated[float, Field(ge=0, le=1)] | None = 0.1
     affine: bool = True
 
@@ -123,9 +121,7 @@ Epsilon = 1e-5
 class LayerNorm(Layer):
     op: Literal["layer_norm"] = "layer_norm"
     dimensions: int = Field(1, ge=1, le=MAX_RANK)
-    eps: Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Epsilon = 1e-5
+    eps: Epsilon = 1e-5
     affine: bool = True
     bias: bool = True
 
@@ -141,9 +137,7 @@ Epsilon = 1e-5
 class GroupNorm(Layer):
     op: Literal["group_norm"] = "group_norm"
     groups: Size
-    eps: Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
-Epsilon = 1e-5
+    eps: Epsilon = 1e-5
     affine: bool = True
 
     def infer(self, *inputs: Value) -> Value:

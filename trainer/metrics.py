@@ -26,6 +26,7 @@ class Metric:
     per_row: Callable[[Tensor, Tensor], Tensor]
     higher_is_better: bool = False
     classifies: bool = False
+    counts: bool = False  # a row's loss is 0 or 1
     rooted: bool = False  # the score is the square root of the mean
     relative: bool = False  # the mean is divided by the mean size of y
 
@@ -71,7 +72,7 @@ def _symmetric(predictions: Tensor, y: Tensor) -> Tensor:
 
 
 METRICS: dict[str, Metric] = {
-    "accuracy": Metric(_hit, higher_is_better=True, classifies=True),
+    "accuracy": Metric(_hit, higher_is_better=True, classifies=True, counts=True),
     "log_loss": Metric(_log_loss, classifies=True),
     "rmse": Metric(_squared, rooted=True),
     "mae": Metric(_absolute),

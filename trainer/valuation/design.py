@@ -8,25 +8,30 @@ from itertools import pairwise
 import numpy as np
 
 _MOST_LISTED = 1 << 17  # a stratum with more pairs is drawn with replacement
+_GOLDEN = (5**0.5 - 1) / 2
 _SINGLE_SIZES = 10  # larger sizes share strata
 
 
 def deal(keys: np.ndarray, slices: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Row numbers in random slices that each hold the same spread of keys: of classes, or of targets."""
+    """Row numbers in random slices that each hold the same spread of keys: of classes, or of targets.
+
+    A slice's rows at even places, and those at odd places, are each a slice of half the size in the same way.
+    """
     order = rng.permutation(len(keys))
     order = order[np.argsort(keys[order], kind="stable")]
-    hands = np.pad(order, (0, -len(order) % slices), constant_values=-1).reshape(-1, slices)
-    return [np.sort(rows[rows >= 0]) for rows in rng.permuted(hands, axis=1).T]
+    hands = np.pad(order, (0, -len(order) % (2 * slices)), constant_values=-1).reshape(-1, 2 * slices)
+    return [rows[rows >= 0] for rows in rng.permuted(hands, axis=1).reshape(-1, slices).T]
 
 
 def _unrank(ranks: np.ndarray, n: int, size: int) -> np.ndarray:
     """The coalitions of one size at these places in colexicographic order."""
-    members, left = np.zeros((n, *ranks.shape), bool), np.full(ranks.shape, size)
-    for seller in reversed(range(n)):
-        below = np.array([math.comb(seller, k) for k in range(size + 1)])[left]
-        members[seller] = ranks >= below
-        ranks, left = ranks - below * members[seller], left - members[seller]
-    return np.moveaxis(members, 0, -1)
+    members, left = np.zeros((ranks.size, n), bool), ranks.flatten()
+    for count in range(size, 0, -1):
+        below = np.array([math.comb(seller, count) for seller in range(n)])
+        highest = below.searchsorted(left, "right") - 1
+        members[np.arange(len(left)), highest] = True
+        left -= below[highest]
+    return members.reshape(*ranks.shape, n)
 
 
 @dataclass
@@ -53,16 +58,24 @@ class Stratum:
     def _cycle(self) -> np.ndarray:
         return self.rng.permutation(int(self.pairs))
 
-    def draw(self, starts: np.ndarray, first: int, last: int) -> np.ndarray:
-        """Draws `first` to `last` of each slice: (slices, draws, n).
+    def _places(self, slices: range, draws: range) -> np.ndarray:
+        """Each slice walks one shuffled cycle of all pairs, so it repeats none. Their starts are spread evenly."""
+        starts = (np.array(slices, int) * _GOLDEN % 1 * self.pairs).astype(int)
+        return (starts[:, None] + np.array(draws, int)) % int(self.pairs)
 
-        A slice walks one shuffled cycle of all pairs from its own start, a number in [0, 1), so it repeats none.
-        """
+    def draw(self, slices: range, draws: range) -> np.ndarray:
+        """The smaller coalition of each pair: (slices, draws, n)."""
         if self.pairs < math.inf:
-            places = (starts[:, None] * self.pairs).astype(int) + np.arange(first, last)
-            return _unrank(self._cycle[places % int(self.pairs)], self.n, int(self.sizes[0]))
-        sizes = self.rng.choice(self.sizes, (len(starts), last - first, 1), p=self.chances)
+            return _unrank(self._cycle[self._places(slices, draws)], self.n, int(self.sizes[0]))
+        sizes = self.rng.choice(self.sizes, (len(slices), len(draws), 1), p=self.chances)
         return self.rng.permuted(np.arange(self.n) < sizes, axis=-1)
+
+    def unevenness(self, slices: int, draws: int) -> float:
+        """The variance of a mean over all slices' draws, as a part of what independent draws would give."""
+        if self.pairs == math.inf:
+            return 1.0
+        counts = np.bincount(self._places(range(slices), range(draws)).ravel())
+        return max(0.0, counts @ counts / (slices * draws) - slices * draws / self.pairs)
 
 
 def strata(n: int, rng: np.random.Generator) -> list[Stratum]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainer import devices
 from trainer.errors import InputError
 from trainer.valuation import tape
 from trainer.valuation.runners import ROOM, Batched, Looped, Plain
@@ -24,13 +24,6 @@ def mixes_of(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
     mixes = np.asarray(members) * np.asarray(weights, dtype=float)
     total = mixes.sum(-1, keepdims=True)
     return mixes / np.where(total > 0, total, 1.0)
-
-
-def _device(name: str) -> torch.device:
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError):
-        raise InputError(f"the device {name!r} is not available; use cpu, or cuda where there is a GPU") from None
 
 
 @contextmanager
@@ -72,7 +65,7 @@ class Game:
     ) -> None:
         # Once glibc has seen a large block freed, it stops giving such memory back, and faulting it in, at every step.
         torch.empty(_HEAP_BYTES, dtype=torch.uint8)
-        self.device = _device(device)
+        self.device = devices.resolve(device)
         self.judge = Judge(y, metric, readout, self.device)
         self.x = finite_tensor(x, "x").to(self.device)
         if self.x.ndim == 0 or len(self.x) != self.judge.rows:
@@ -86,10 +79,15 @@ class Game:
             self.outputs = self._try_model(model)
             self.judge.check(self.outputs)
             self.separable = self._is_separable()
+        self.runner = self._fastest_runner()
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker of a cluster records its own tape."""
         return {name: value for name, value in vars(self).items() if name != "runner"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.runner = self._fastest_runner()
 
     def _probe_rows(self) -> Tensor:
         return self.x[torch.arange(_PROBE_ROWS) * self.rows // _PROBE_ROWS]
@@ -109,17 +107,16 @@ class Game:
 
     def _probe(self, runner: Plain, x: Tensor, names: list[str], count: int = 2) -> Tensor:
         """Predictions under mixes in which every update counts."""
-        mixes = self._with_start(mixes_of(np.random.default_rng(0).random((count, self.sellers)), np.ones(1)))
+        mixes = self.with_start(mixes_of(np.random.default_rng(0).random((count, self.sellers)), np.ones(1)))
         return runner.run(runner.prepare(x, names), mixes, self.stack.mix(mixes, names), len(x))
 
     def _is_separable(self) -> bool:
         """Whether a row's prediction is the same in any company. If it is not, all rows go in one batch."""
         plain, x = Plain(self.stack), self._probe_rows()
         whole, part = self._probe(plain, x, plain.names, 1), self._probe(plain, x[:3], plain.names, 1)
-        return _close(whole[..., :3], part)
+        return not whole.isfinite().all() or _close(whole[..., :3], part)
 
-    @cached_property
-    def runner(self) -> Plain:
+    def _fastest_runner(self) -> Plain:
         """The fastest runner that gives the model's own predictions on a few rows."""
         plain, x = Plain(self.stack), self._probe_rows()
         if not self.stack.layers:
@@ -136,22 +133,25 @@ class Game:
                         return runner
         return plain
 
-    def _with_start(self, mixes: np.ndarray) -> Tensor:
+    def with_start(self, mixes: np.ndarray) -> Tensor:
         return torch.from_numpy(np.concatenate([np.ones((len(mixes), 1)), mixes], 1)).to(self.device)
 
     def _predict(self, rows: np.ndarray, mixes: np.ndarray) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Predictions in pieces that fit the cache, each with its mixes and its rows."""
-        runner, coefficients = self.runner, self._with_start(mixes)
-        block = min(runner.block, len(rows)) if self.separable else len(rows)
-        blocks = torch.from_numpy(rows).to(self.device).tensor_split(-(-len(rows) // block))
+        runner, coefficients = self.runner, self.with_start(mixes)
+        count = max(1, round(len(rows) / runner.block)) if self.separable else 1
+        block = 2 * -(-len(rows) // (2 * count))  # even, so that a row's place keeps its parity
+        blocks = torch.from_numpy(rows).to(self.device).split(block)
         names = runner.plan(len(mixes), len(rows))
         mixed_size = sum(self.stack.tensors[name].numel() for name in names) + 1
-        step = max(1, min(runner.step(block), ROOM // mixed_size))
+        step = max(1, min(runner.step(block), 2 * ROOM // mixed_size))
         # Weights are mixed anew for each group of blocks, so a group is large enough to make that cheap.
         worthwhile = 8 * runner.mixing_cost(names) / runner.row_cost
         group = max(1, int(min(worthwhile, ROOM / max(self.x[0].numel(), runner.kept(names))) // block))
         for first in range(0, len(blocks), group):
-            shared = [(some, runner.prepare(self.x[some], names)) for some in blocks[first : first + group]]
+            shared = [
+                (some, runner.prepare(self.x.index_select(0, some), names)) for some in blocks[first : first + group]
+            ]
             for start in range(0, len(mixes), step):
                 chunk = coefficients[start : start + step]
                 mixed = self.stack.mix(chunk, names)
@@ -159,11 +159,11 @@ class Game:
                     yield slice(start, start + step), some, runner.run(values, chunk, mixed, len(some))
 
     def totals(self, rows: np.ndarray, mixes: np.ndarray) -> np.ndarray:
-        """Each mix's loss, summed over these rows."""
-        totals = torch.zeros(len(mixes), dtype=torch.float64, device=self.device)
+        """Each mix's loss, summed over these rows as by `Judge.totals`."""
+        totals = torch.zeros(len(mixes), 2, dtype=torch.float64, device=self.device)
         with _full_precision(self.device):
             for chunk, some, predictions in self._predict(rows, mixes):
-                totals[chunk] += self.judge.losses(predictions, some).sum(-1, dtype=torch.float64)
+                totals[chunk] += self.judge.totals(predictions, some)
         return totals.cpu().numpy()
 
     def predictions(self, mixes: Any) -> Tensor:

@@ -46,7 +46,7 @@ class Plain:
         self.stack, self.lock = stack, threading.Lock()
         self.names = list(stack.layers)
         size = sum(tensor.numel() for tensor in stack.tensors.values())
-        self.row_cost: float = 4 * size  # of one row under one mix, in multiply-adds
+        self.row_cost: float = 4 * size + 1  # of one row under one mix, in multiply-adds
         self.shared_cost: float = 0  # of one row, however many mixes follow
         self.mix_cost = 2 * CALL_COST * len(list(stack.model.modules())) + self.mixing_cost(self.names)
         self.block, self.widest = 256, 0
@@ -104,7 +104,12 @@ class Looped(Plain):
         self.width, self.widest = (
             max([1, *(call.shape.numel() // tape.rows for call in calls)]) for calls in (self.varying, tape.calls)
         )
-        self.block = max(1, min(max(2 * CACHE // self.widest, 16), 2048, ROOM // self.widest))
+        self.block = self._block(min(2 * CACHE // self.widest, 2048))
+
+    def _block(self, best_for_cache: int) -> int:
+        """Each block reads all the weights again, so large weights call for more rows than the cache would."""
+        weights = sum(self.stack.tensors[name].numel() for name in self.names)
+        return max(1, min(max(best_for_cache, 16, int(min(512 * weights / self.row_cost, 256))), ROOM // self.widest))
 
     def _call(self, call: Call, values: Values, rows: int) -> Any:
         if call.name == "relu" and self.spare.intersection(call.reads):
@@ -156,7 +161,7 @@ class Batched(Looped):
         self.first_cost = sum(call.cost for call in self.first.values())
         self.first_width = layers * sum(call.shape[1] for call in self.first.values())
         self.convolves = any(call.name in _CONVOLUTIONS for call in self.varying)
-        self.block = max(1, min(self.block, 40 if self.convolves else 256, ROOM // max(1, self.first_width)))
+        self.block = min(self._block(32 if self.convolves else 256), max(1, ROOM // (self.first_width + 1)))
         names = self.plan(1 << 20, self.block)
         if names is not self.names:
             self.row_cost += self.first_width - self.first_cost

@@ -1,24 +1,19 @@
 """Scores more and more pairs of coalitions, in stages that are fixed beforehand."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer.valuation import design
 from trainer.valuation.estimator import Analysis
+from trainer.valuation.worth import Worth
 
-Scorer = Callable[[Sequence[np.ndarray], np.ndarray], np.ndarray]  # slices, (slices, k, n) -> (slices, k)
-
-import os
-
-FIRST_SLICES = int(os.environ.get("FS", 12))
-GROWTH = 1.2
+_FIRST_SLICES = 12
+_GROWTH = 1.2  # of the work, from one stage to the next
+_LANES = 16  # of a vector register
 _PAIR_COST = 150_000  # of drawing and analysing a coalition, in multiply-adds
-_ROW_NOISE = int(
-    os.environ.get("RN", 200)
-)  # how much more one row's score strays from an additive game than the whole set's, in variance
+_ROW_NOISE = 250  # the variance that one row adds to a residual, over the variance that its coalition does
 _MOST_MEMBERSHIPS, _MOST_A_SLICE = 1 << 27, 1 << 23
 
 
@@ -43,16 +38,18 @@ class Sampler:
     Early stages add slices, which tames the noise of rows and coalitions alike. Later ones add pairs to every slice.
     """
 
-    def __init__(self, n: int, keys: np.ndarray, costs: Costs, sliced: bool, rng: np.random.Generator) -> None:
-        self.n, self.rows, self.costs = n, len(keys), costs
-        size = max(8.0, math.sqrt(_ROW_NOISE * (costs.mix + _PAIR_COST) / costs.row))
-        self.slices = design.deal(keys, max(1, int(self.rows / size)) if sliced else 1, rng)
-        self.starts = rng.random((len(self.slices), n))
+    def __init__(self, worth: Worth, costs: Costs, rng: np.random.Generator) -> None:
+        game, n = worth.game, worth.n
+        self.games, self.n, self.rows, self.costs = [worth], n, game.rows, costs
+        size = _LANES * max(1, round(math.sqrt(_ROW_NOISE * (costs.mix + _PAIR_COST) / costs.row) / _LANES))
+        # The root of a mean is not the mean of the slices' roots.
+        slices = math.ceil(self.rows / size) if game.separable and not game.judge.metric.rooted else 1
+        self.slices = design.deal(game.judge.y.cpu().numpy().reshape(-1, game.rows)[0], slices, rng)
         self.strata = design.strata(n, rng)
         self.stages = self._plan()
         self.level = -1
         self.members = np.zeros((0, 0, n), bool)
-        self.gaps = np.zeros((0, 0))
+        self.gaps = np.zeros((0, 0, 2))
 
     @property
     def stage(self) -> Stage:
@@ -61,9 +58,10 @@ class Sampler:
     def _plan(self) -> list[Stage]:
         total, size = len(self.slices), self.rows / len(self.slices)
         each = self.costs.mix + _PAIR_COST + size * self.costs.row
-        slices = float(min(total, FIRST_SLICES))
-        least = max(float(os.environ.get("KS", 2)) * len(self.strata), (2 * self.n + 24) / slices)
-        pairs = max(least, min(size * self.costs.shared / each / float(os.environ.get("KD", 4)), 4 * self.n))
+        slices = float(min(total, _FIRST_SLICES))
+        least = max(2 * len(self.strata), (2 * self.n + 24) / slices)
+        worthwhile = min(size * self.costs.shared / each / 3, 6 * self.n)
+        pairs = max(least, worthwhile)
         stages: list[Stage] = []
         counts = np.zeros(len(self.strata), int)
         while not stages or counts.sum() < 2 ** (self.n - 1) - 1:
@@ -73,35 +71,40 @@ class Sampler:
                 break
             scored = 2 * drawn * int(counts.sum())
             stages.append(Stage(drawn, counts, scored / total, scored * each + drawn * size * self.costs.shared))
-            slices, pairs = min(total, slices * GROWTH), pairs * (GROWTH if drawn == total else 1)
+            if drawn == total:  # another sweep repeats the shared work, so it adds enough pairs to be worth that
+                pairs += max(pairs * (_GROWTH - 1), min(worthwhile, pairs))
+            slices = min(total, slices * _GROWTH)
         return stages
 
-    def advance(self, level: int, scorer: Scorer) -> None:
+    def advance(self, level: int) -> None:
         """Draws and scores all that the stages up to `level` add."""
         stage, had = self.stages[level], len(self.gaps)
         before = self.stage.counts if had else stage.counts
-        members, gaps = self._draw(slice(had, stage.slices), 0 * before, before, scorer)
-        if had:
-            members, gaps = np.concatenate([self.members, members]), np.concatenate([self.gaps, gaps])
+        if stage.slices > had:
+            members, gaps = self._draw(range(had, stage.slices), 0 * before, before)
+            self.members = np.concatenate([self.members, members]) if had else members
+            self.gaps = np.concatenate([self.gaps, gaps]) if had else gaps
         if (stage.counts > before).any():
-            more_members, more_gaps = self._draw(slice(stage.slices), before, stage.counts, scorer)
+            members, gaps = self._draw(range(stage.slices), before, stage.counts)
             places = np.repeat(before.cumsum(), stage.counts - before)
-            members, gaps = np.insert(members, places, more_members, 1), np.insert(gaps, places, more_gaps, 1)
-        self.members, self.gaps, self.level = members, gaps, level
+            self.members, self.gaps = np.insert(self.members, places, members, 1), np.insert(self.gaps, places, gaps, 1)
+        self.level = level
 
-    def _draw(self, which: slice, first: np.ndarray, last: np.ndarray, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
-        starts = self.starts[which]
-        drawn = [stratum.draw(starts[:, k], first[k], last[k]) for k, stratum in enumerate(self.strata)]
-        members = np.concatenate(drawn, 1)
-        return members, gaps_of(self.slices[which], members, scorer)
+    def add_control(self, game: Worth) -> None:
+        """Scores another game on the same draws, past and future. Its gaps follow along the last axis."""
+        self.games.append(game)
+        self.gaps = np.concatenate([self.gaps, self._gaps(game, range(len(self.gaps)), self.members)], -1)
+
+    def _draw(self, slices: range, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        members = np.concatenate([s.draw(slices, range(first[k], last[k])) for k, s in enumerate(self.strata)], 1)
+        return members, np.concatenate([self._gaps(game, slices, members) for game in self.games], -1)
+
+    def _gaps(self, game: Worth, slices: range, members: np.ndarray) -> np.ndarray:
+        totals = game.totals([self.slices[k] for k in slices], np.concatenate([members, ~members], 1))
+        if len(self.slices) == 1:
+            totals[..., 1] = 0  # all rows are in, so none of the error comes from them
+        smaller, larger = np.split(game.signed(totals, self.rows / len(self.slices)), 2, 1)
+        return smaller - larger
 
     def analysis(self) -> Analysis:
-        return Analysis(self.strata, self.stage.counts, self.members)
-
-
-def gaps_of(slices: Sequence[np.ndarray], members: np.ndarray, scorer: Scorer) -> np.ndarray:
-    """v(coalition) - v(complement) on each slice."""
-    if not len(members):
-        return np.zeros(members.shape[:2])
-    smaller, larger = np.split(scorer(slices, np.concatenate([members, ~members], 1)), 2, 1)
-    return smaller - larger
+        return Analysis(self.strata, self.stage.counts, self.members, len(self.slices))

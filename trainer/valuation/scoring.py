@@ -56,6 +56,8 @@ class Judge:
         if len(offset) not in (1, self.rows):
             raise InputError(f"the readout has {len(offset)} offsets for {self.rows} rows; give one, or one a row")
         self.offset = offset.expand(self.rows)
+        self._signs = torch.ones(self.rows, 2, dtype=torch.float64, device=device)
+        self._signs[1::2, 1] = -1
 
     def check(self, outputs: int) -> None:
         """Refuses a model whose outputs cannot be compared with y."""
@@ -74,6 +76,10 @@ class Judge:
         if any(bound is not None for bound in self.readout.bounds or ()):
             predictions = predictions.clamp(*self.readout.bounds) + predictions * 0  # type: ignore[misc]  # keeps NaN
         return self.metric.per_row(predictions, self.y[:, rows])
+
+    def totals(self, predictions: Tensor, rows: Tensor) -> Tensor:
+        """(mixes, 2): the losses' sum, and their sum over the rows at even places less that over those at odd ones."""
+        return self.losses(predictions, rows).double() @ self._signs[: len(rows)]
 
     def natural(self, mean_loss: np.ndarray) -> np.ndarray:
         """The metric in its own units."""

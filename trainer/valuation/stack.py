@@ -37,7 +37,7 @@ class Stack:
     def __init__(self, model: nn.Module, updates: Updates, device: torch.device) -> None:
         if isinstance(updates, Mapping) or not hasattr(updates, "__len__"):
             raise InputError("the updates are not a list; pass one dict of name to change for each seller")
-        self.model = _private_copy(model).to(device).eval().requires_grad_(False)
+        self.model = _private_copy(model).to(device).eval()
         self.sellers = len(updates)
         self.layers: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {

@@ -89,7 +89,8 @@ class _Recorder(TorchFunctionMode):
         self.rows = len(known[INPUT])
         self.slots = {id(tensor): Slot(name) for name, tensor in known.items()}
         self.calls: list[Call] = []
-        self.results: list[Tensor] = []  # kept alive, so that no id is used twice
+        self.results = [known[INPUT]]  # kept alive, so that no id is used twice
+        self.stale: set[int] = set()  # changed through another view of their memory
         self.read: set[int] = set()
         self.opaque = False
 
@@ -102,11 +103,14 @@ class _Recorder(TorchFunctionMode):
         if not made:  # a tensor's values went to Python, or were assigned to
             self.opaque |= bool(given) and name not in _METADATA
             return result
-        if name.endswith("_") and not name.endswith("__"):  # replayed out of place: its input may be shared
+        if in_place := name.endswith("_") and not name.endswith("__"):  # replayed out of place: its input may be shared
             name = name[:-1]
             self.opaque |= not hasattr(Tensor, name)
             func = getattr(Tensor, name, func)
-        self.opaque |= kwargs.get("out") is not None
+        self.opaque |= kwargs.get("out") is not None or not self.stale.isdisjoint(map(id, given))
+        if in_place or kwargs.get("inplace"):
+            base = _memory(made[0])
+            self.stale |= {id(other) for other in self.results if other is not made[0] and _memory(other) == base}
         kwargs = {key: False if key == "inplace" else value for key, value in kwargs.items()}
         args, kwargs = mapped(lambda leaf: self.slots.get(id(leaf), leaf), (args, kwargs))
         reads = [leaf.name for leaf in leaves((args, kwargs)) if isinstance(leaf, Slot)]
@@ -120,6 +124,10 @@ class _Recorder(TorchFunctionMode):
         return result
 
 
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
 def _channels(name: str, result: Tensor) -> int:
     return max(1, result.shape[1] if name.startswith("conv") else math.prod(result.shape[-1:]))
 
@@ -128,7 +136,7 @@ def _record(model: nn.Module, updated: Mapping[str, Tensor], x: Tensor) -> Tape:
     x = x.clone()
     with _Recorder({INPUT: x, **updated}) as recorder:
         output = model(x)
-    if recorder.opaque or id(output) not in recorder.slots:
+    if recorder.opaque or id(output) in recorder.stale or id(output) not in recorder.slots:
         raise Untraceable
     return Tape(recorder.calls, recorder.slots[id(output)].name, len(x))
 

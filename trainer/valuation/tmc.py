@@ -9,33 +9,43 @@ _FIRST_ORDERS = 32
 
 
 def tmc(worth: Worth, tolerance: float, most: int, rng: np.random.Generator) -> Valuation:
-    """Each seller's mean gain on joining those before it.
+    """Each seller's mean gain on joining those before it, over at most `most` steps.
 
     An order ends once its score is close to everyone's, and those still to come gain nothing. That is a bias, which
     the standard errors leave out. The paper stops when the means change little; this stops at `tolerance`.
     """
-    n = worth.n
-    nobody, everyone = worth(np.array([[False] * n, [True] * n]))
-    close = tolerance * abs(everyone - nobody)
-    gains = np.zeros((0, n))
+    n, scores = worth.n, _Scores(worth)
+    gains, most_orders = np.zeros((0, n)), max(2, most // n)
     while True:
-        affordable = int(most - worth.evaluations) // n
-        orders = max(2, min(max(_FIRST_ORDERS, len(gains) // 4), affordable))
-        gains = np.concatenate([gains, _scan(worth, orders, nobody, everyone, close, rng)])
+        orders = min(max(_FIRST_ORDERS, len(gains) // 4), most_orders - len(gains))
+        places = rng.permuted(np.tile(np.arange(n), (orders, 1)), axis=1)
+        gains = np.concatenate([gains, _scan(scores, places, tolerance)])
         errors, bound = share_errors(gains.mean(0), np.atleast_2d(np.cov(gains.T)) / len(gains))
-        if bound <= tolerance or worth.evaluations + 2 * n > most:
+        if bound <= tolerance or len(gains) == most_orders:
             return worth.result(gains.mean(0), errors, capped=bound > tolerance)
 
 
-def _scan(
-    worth: Worth, orders: int, nobody: float, everyone: float, close: float, rng: np.random.Generator
-) -> np.ndarray:
-    """The gains in new orders, (orders, sellers). All orders advance together, so that their coalitions are batched."""
-    places = rng.permuted(np.tile(np.arange(worth.n), (orders, 1)), axis=1)
-    scores = np.full((orders, worth.n + 1), nobody)
-    for size in range(1, worth.n + 1):
-        scores[:, size] = scores[:, size - 1]
-        going = np.abs(everyone - scores[:, size]) >= close
-        if going.any():
-            scores[going, size] = worth(places[going] < size) if size < worth.n else everyone
-    return np.take_along_axis(np.diff(scores), places, 1)
+class _Scores:
+    """Scores each coalition only once."""
+
+    def __init__(self, worth: Worth) -> None:
+        self.worth, self.known = worth, dict[bytes, float]()
+
+    def __call__(self, members: np.ndarray) -> np.ndarray:
+        keys = [packed.tobytes() for packed in np.packbits(members, axis=1)]
+        new = {key: place for place, key in enumerate(keys) if key not in self.known}
+        if new:
+            self.known.update(zip(new, self.worth(members[list(new.values())]), strict=True))
+        return np.array([self.known[key] for key in keys])
+
+
+def _scan(scores: _Scores, places: np.ndarray, tolerance: float) -> np.ndarray:
+    """Each seller's gain in each order. All orders advance together, so that their coalitions are batched."""
+    orders, n = places.shape
+    nobody, everyone = scores(np.array([[False] * n, [True] * n]))
+    path = np.full((orders, n + 1), nobody)
+    for size in range(1, n + 1):
+        path[:, size] = path[:, size - 1]
+        going = np.abs(everyone - path[:, size]) >= tolerance * abs(everyone - nobody)
+        path[going, size] = scores(places[going] < size)
+    return np.take_along_axis(np.diff(path), places, 1)

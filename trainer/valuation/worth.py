@@ -65,25 +65,32 @@ class Worth:
         return self.game.judge.metric.signed(self.game.judge.natural(totals / rows))
 
     def totals(self, slices: Sequence[np.ndarray], members: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-        """For each slice of rows, the summed loss of each of its coalitions: (slices, coalitions)."""
+        """For each slice of rows, the summed loss of each of its coalitions: (slices, coalitions, 2).
+
+        The last axis is that of `Judge.totals`.
+        """
         jobs, places = [], []
         for place, (rows, coalitions) in enumerate(zip(slices, members, strict=True)):
-            self.scored_rows += len(rows) * len(coalitions)
-            for some in np.array_split(rows, -(-len(rows) // _JOB_ROWS)) if self.game.separable else [rows]:
+            for some in np.split(rows, range(_JOB_ROWS, len(rows), _JOB_ROWS)) if self.game.separable else [rows]:
                 for first in range(0, len(coalitions), _JOB_MIXES):
                     jobs.append((some, self.widen(coalitions[first : first + _JOB_MIXES]), self.weights))
                     places.append((place, slice(first, first + _JOB_MIXES)))
-        totals = np.zeros((len(slices), len(members[0])))
+        totals = np.zeros((len(slices), len(members[0]), 2))
         for where, result in zip(places, self.spread(jobs), strict=True):
             totals[where] += result
-        if not np.isfinite(totals).all():
-            failed = np.asarray(members)[~np.isfinite(totals)]
-            raise NotFinite(tuple(np.flatnonzero(self.widen(failed[failed.sum(1).argmin()])).tolist()))
+        self.account(totals[..., 0], np.asarray(members), sum(map(len, slices)) * len(members[0]))
         return totals
+
+    def account(self, totals: np.ndarray, members: np.ndarray, rows: int) -> None:
+        """Every score passes here: the work is counted, and a failure ends the valuation."""
+        self.scored_rows += rows
+        if not np.isfinite(totals).all():
+            failed = members[~np.isfinite(totals)]
+            raise NotFinite(tuple(np.flatnonzero(self.widen(failed[failed.sum(1).argmin()])).tolist()))
 
     def __call__(self, members: np.ndarray) -> np.ndarray:
         """The score of each coalition on all rows, signed so that higher is better."""
-        return self.signed(self.totals([np.arange(self.game.rows)], [members])[0], self.game.rows)
+        return self.signed(self.totals([np.arange(self.game.rows)], [members])[0, :, 0], self.game.rows)
 
     def result(self, values: np.ndarray, errors: np.ndarray | None = None, capped: bool = False) -> Valuation:
         """`errors` holds the standard errors of the values and of the shares, unless they are exact."""

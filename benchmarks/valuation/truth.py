@@ -1,0 +1,32 @@
+"""Exact enumeration of the benchmark's games, kept on disk."""
+
+import argparse
+from pathlib import Path
+
+import cases
+import numpy as np
+
+from trainer.valuation import Game, to_shares
+from trainer.valuation.shapley import all_coalitions, shapley_of_table
+from trainer.valuation.worth import Worth, workers
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="holds mnist/, heat/, ...")
+    arguments.add_argument("--cache", type=Path, default=ROOT / "build/valuation", help="keeps games and their tables")
+    return arguments
+
+
+def exact(name, options):
+    """Exact values and shares, from the table of every coalition's score."""
+    path = options.cache / f"{name}.npy"
+    if not path.exists():
+        model, updates, weights, x, y = cases.load(name, options.cache, options.data)
+        game = Game(model, updates, x, y, metric=cases.CASES[name].metric)
+        with workers(game, None) as spread:
+            np.save(path, Worth(game, np.array(weights, float), spread)(all_coalitions(len(updates))))
+    values = shapley_of_table(np.load(path))
+    return values, to_shares(values)

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+// solhint-disable one-contract-per-file
 pragma solidity 0.8.30;
 
 import {Address} from "@openzeppelin/contracts/utils/Address.sol";
@@ -63,8 +64,6 @@ contract OddToken is TestToken {
         else Address.functionCall(hook.target, hook.data);
     }
 }
-
-// solhint-disable one-contract-per-file
 
 /// @title A caller without code
 /// @notice It makes its one call while it is being deployed.

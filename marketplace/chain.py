@@ -23,7 +23,7 @@ from marketplace.profile import Profile, home
 from trainer.errors import InputError
 
 TIMEOUT = 30
-PAUSES = (0.1, 0.3, 1.0, 3.0)  # before each new try of a node that is busy or lost the reply
+PAUSES = (0.1, 0.3, 1.0, 3.0)  # before each new try of a node that is busy, lags or lost the reply
 RATE_LIMITED = (429, -32005, -32007)
 WIDEST_LOG_RANGE = 1_000_000
 BATCH = 10  # requests; hosted nodes cap a batch's size
@@ -76,7 +76,7 @@ class Chain:
         return [result for batch in batches for result in self._ask([(method, (argument,)) for argument in batch])]
 
     def block(self, number: int | str = "latest") -> Block:
-        return _block(self.rpc("eth_getBlockByNumber", _tag(number), False), self.name)
+        return _block(self.rpc("eth_getBlockByNumber", _tag(number), False))
 
     def receipt(self, transaction: str) -> dict[str, Any] | None:
         return self.rpc("eth_getTransactionReceipt", transaction)
@@ -111,21 +111,23 @@ class Chain:
             try:
                 header, found = self._ask([("eth_getBlockByNumber", (hex(end), False)), ("eth_getLogs", (query,))])
             except NodeError:
-                self.block(end)  # a lagging node is no reason to ask for less
                 if end == first:
                     raise
                 width = (end - first + 1) // 2
                 continue
-            yield _block(header, self.name), [log for log in found if not log.get("removed")]
+            yield _block(header), [log for log in found if not log.get("removed")]
             first = end + 1
 
     def _ask(self, calls: Sequence[tuple[str, Sequence[Any]]], retry: bool = True) -> list[Any]:
         for pause in (*(PAUSES if retry else ()), None):
             try:
                 replies = self._exchange(calls)
-                if not any(_rate_limited(reply) for reply in replies):
+                if any(_rate_limited(reply) for reply in replies):
+                    problem = "limits the rate of requests"
+                elif any(_lags(method, reply) for (method, _), reply in zip(calls, replies, strict=False)):
+                    problem = "lags behind"
+                else:
                     return [self._result(reply) for reply in replies]
-                problem = "limits the rate of requests"
             except requests.HTTPError as error:
                 status = error.response.status_code
                 if status in (400, 413):  # how some hosted nodes refuse a wide range of logs
@@ -168,12 +170,17 @@ def _rate_limited(reply: Mapping[str, Any]) -> bool:
     return error.get("code") in RATE_LIMITED and not any(word in words for word in ("range", "results", "block"))
 
 
+def _lags(method: str, reply: Mapping[str, Any]) -> bool:
+    """Whether the server lacks the block that was named. The next one behind a load balancer may have it."""
+    if error := reply.get("error"):
+        return any(words in str(error.get("message")).lower() for words in ("header not found", "unknown block"))
+    return method == "eth_getBlockByNumber" and reply["result"] is None
+
+
 def _tag(block: int | str) -> str:
     return hex(block) if isinstance(block, int) else block
 
 
-def _block(header: Mapping[str, Any] | None, node: str) -> Block:
-    if header is None:
-        raise Unavailable(f"the chain's node at {node} lags behind; try again")
+def _block(header: Mapping[str, Any]) -> Block:
     base_fee = int(header.get("baseFeePerGas") or "0x0", 16)
     return Block(int(header["number"], 16), header["hash"], int(header["timestamp"], 16), base_fee)

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from marketplace import keys
-from marketplace.errors import Refused, Unavailable
+from marketplace.errors import Unavailable
 from marketplace.party import Party, closing, owed
 from marketplace.task import Task
 from marketplace.terms import Phase
@@ -50,7 +50,7 @@ class Watch:
     revision: int | None = None
     busy: bool = False
     wake_at: float = NEVER  # by the market's clock
-    after_block: int = 0
+    after_block: int = 0  # where its last step's transaction landed, until that block is confirmed
     stepped_at: float = 0
     failures: int = 0
     problem: str = ""
@@ -96,22 +96,23 @@ class Daemon(ABC):
     def run(self) -> None:
         """Serve until `stop`."""
         shortest, longest = (0.05, 1.0) if self.market.development else (1.0, 4.0)
-        problem, tip, landed, changed_at = "", None, 0, time.monotonic()
-        self.party.catch_up()
-        log.info("%s is watching the market at %s", self.address, self.market.address)
+        problem, tip, count, changed_at = "", None, 0, time.monotonic()
         with ThreadPoolExecutor(THREADS) as threads:
             while not self._stopped.is_set():
                 stirred = self._stirred.is_set()
                 self._stirred.clear()
                 pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # a quiet chain is asked less
                 try:
-                    sent = landed != (landed := self.party.landed)
+                    if tip is None:
+                        self.party.catch_up()
+                        log.info("%s is watching the market at %s", self.address, self.market.address)
+                    sent = count != (count := self.party.sent)
                     if changed := tip != (tip := self.market.refresh(0 if sent else pause)):
                         changed_at = time.monotonic()
                     if changed or stirred or problem or self.market.clock() >= self._next_wake():
                         self._dispatch(threads)
                     problem = ""
-                except (Unavailable, Refused) as error:
+                except InputError as error:
                     if problem != (problem := str(error)):
                         log.warning("%s", problem)
                 self._stirred.wait(pause if problem else pause / 5)
@@ -132,27 +133,28 @@ class Daemon(ABC):
         for number in pending:
             watch, tip, revision = self._watches[number], index.tip, index.revision(number)
             unconfirmed = tip and tip.number < watch.after_block and now < watch.stepped_at + CONFIRMATION_PATIENCE
-            unchanged = watch.revision == revision and now < watch.wake_at
+            # A transaction's block can be confirmed with nothing changed, if a reorganisation dropped it.
+            unchanged = watch.revision == revision and now < watch.wake_at and not watch.after_block
             if watch.busy or unconfirmed or unchanged or revision is None:
                 continue
-            task = self.market.pass_deadline(self.market.task(number))
-            watch.revision, watch.busy = revision, True
-            threads.submit(self._attempt, task, watch)
+            watch.revision, watch.busy, watch.after_block = revision, True, 0
+            threads.submit(self._attempt, number, watch)
 
-    def _attempt(self, task: Task, watch: Watch) -> None:
-        landed, wake_at = self.party.landed, NEVER
+    def _attempt(self, number: int, watch: Watch) -> None:
+        sent, wake_at, deadline = self.party.sent, NEVER, None
         try:
+            task = self.market.pass_deadline(self.market.task(number))
+            deadline = task.progress.deadline(task.now)
             wake_at = self._step(task, watch)
             watch.failures, watch.problem = 0, ""
         except Exception as error:  # one task's trouble must not end the others
             if watch.problem != str(error):
-                log.warning("task %d: %s", task.id, error, exc_info=not isinstance(error, InputError))
+                log.warning("task %d: %s", number, error, exc_info=not isinstance(error, InputError))
             watch.failures, watch.problem = watch.failures + 1, str(error)
             wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 8), LONGEST_RETRY)
         watch.stepped_at = self.market.clock()
-        if self.party.landed != landed:
+        if self.party.sent != sent:
             watch.after_block, wake_at = self.party.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
-        deadline = task.progress.deadline(task.now)
         watch.wake_at = min(wake_at, max(deadline, watch.stepped_at + 1) if deadline else NEVER)
         watch.busy = False
         self._stirred.set()

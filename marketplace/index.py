@@ -4,9 +4,11 @@ It is a cache that every process of one home shares. Deleting it loses nothing.
 """
 
 import json
+import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -39,7 +41,8 @@ class Index:
         self._contracts = {contract.address.lower(): contract.name for contract in (market, channel)}
         self._lock = threading.RLock()
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._polled = Path(f"{path}.polled")
+        self._polled = Path(f"{path}.polled").open("a")  # noqa: SIM115 (like the database, it outlives its name)
+        weakref.finalize(self, self._polled.close)
         self._db = sqlite3.connect(f"{path}.v{VERSION}.sqlite", 60, isolation_level=None, check_same_thread=False)
         self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {TABLES}")
 
@@ -52,7 +55,7 @@ class Index:
     @property
     def age(self) -> float:
         """Seconds since any process last caught up."""
-        return abs(time.time() - self._polled.stat().st_mtime)
+        return abs(time.time() - os.fstat(self._polled.fileno()).st_mtime)
 
     def sync(self, confirmations: int) -> Block:
         """Catch up with the chain, and return its head."""
@@ -61,9 +64,9 @@ class Index:
             last = max(head.number - confirmations, self._first_block)
             went_back = tip and head.number < tip.number and self._chain.profile.devnet  # other nodes only lag
             if went_back or (tip and head.number == tip.number and head.hash != tip.hash):
-                self._rewind(head.number)
+                self.rewind(head.number)
             elif (tip and last <= tip.number) or self._extend(tip, last):
-                self._polled.touch()
+                os.utime(self._polled.fileno())
                 return head
 
     @contextmanager
@@ -127,7 +130,7 @@ class Index:
         first = tip.number + 1 if tip else self._first_block
         for end, logs in self._chain.logs({"address": list(self._contracts)}, first, last):
             if tip and self._chain.block(tip.number).hash != tip.hash:
-                self._rewind(tip.number)
+                self.rewind(tip.number)
                 return False
             with self._transaction("IMMEDIATE"):
                 if self.tip != tip:  # another process was quicker
@@ -154,7 +157,7 @@ class Index:
         if name == "Joined":
             self._db.execute("INSERT OR IGNORE INTO payees VALUES (?, ?, ?)", (args["payee"], task, block))
 
-    def _rewind(self, highest: int) -> None:
+    def rewind(self, highest: int) -> None:
         """Go back to the last block, at or below `highest`, that the chain still has."""
         tips = self._rows("SELECT number, hash FROM tips WHERE number <= ? ORDER BY number DESC", highest)
         kept = next((number for number, known in tips if self._chain.block(number).hash == known), -1)

@@ -9,7 +9,7 @@ from nacl.public import PrivateKey
 from marketplace import envelope
 from marketplace.errors import Unavailable
 from marketplace.market import Market
-from marketplace.messages import MAX_COPY_BYTES, MAX_MANIFEST_BYTES, Copy, Labels, Manifest, Report, proposal_of
+from marketplace.messages import COPY_BYTES_A_SEAT, MAX_MANIFEST_BYTES, Copy, Labels, Manifest, Report, proposal_of
 from marketplace.storage import Missing, Storage
 from marketplace.task import Motion, Task
 from marketplace.terms import Terms
@@ -29,7 +29,10 @@ class Library:
 
     @cached_property
     def storage(self) -> Storage:
-        return Storage(self.market.chain.profile.require("ipfs"))
+        try:
+            return Storage(self.market.chain.profile.require("ipfs"))
+        except InputError as error:  # which must not pass for a fault of another party's file
+            raise Unavailable(str(error)) from None
 
     def pin_name(self, terms: Terms) -> str:
         return self.labels.pin(terms.buyer, terms.salt)
@@ -65,7 +68,7 @@ class Library:
         raise Missing(f"no voter's copy of the {what} of task {task.id} can be read: {problem}")
 
     def _copy(self, task: Task, motion: Motion, file: bytes) -> tuple[Copy, Report]:
-        raw = self._recall(file) or self.storage.get(file, MAX_COPY_BYTES)
+        raw = self._recall(file) or self.storage.get(file, COPY_BYTES_A_SEAT * (len(task.seats) + 1))
         copy, report = _parse_copy(raw)
         seats = len(task.seats) if motion.proposal.points else 0
         if proposal_of(copy.report, report, self.manifest(task).spec.metric, seats) != motion.proposal:

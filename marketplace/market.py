@@ -1,6 +1,7 @@
 """Reading a deployed market."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -16,6 +17,7 @@ from trainer.errors import InputError
 
 CONTRACT_VERSION = 1
 CONFIRMATIONS = 2  # unless the profile says otherwise, or the chain is one for development
+REORGANISED = "the chain is being reorganised; try again"
 
 
 class Market:
@@ -70,7 +72,10 @@ class Market:
 
     def wait_for(self, block: int) -> None:
         """Return once a block is confirmed."""
-        while self.sync().number < block + self.confirmations or self._tip().number < block:
+        self.wait_until(lambda: self._head.number >= block + self.confirmations and self._tip().number >= block)
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        while not (self.sync() and condition()):
             time.sleep(0.05 if self.development else 2)
 
     def task(self, number: int) -> Task:
@@ -109,7 +114,7 @@ class Market:
 
     def _tip(self) -> Block:
         if (tip := self.index.tip) is None:
-            raise Unavailable("the chain is being reorganised; try again")
+            raise Unavailable(REORGANISED)
         return tip
 
     def _read(self, number: int, revision: int) -> Task:
@@ -127,8 +132,10 @@ class Market:
         if stored is None:
             progress = task.progress
             counts = (task.round.number, len(task.round.posts), len(task.seats), len(task.members))
-            reorganised = self.chain.block(tip.number).hash != tip.hash
-            if reorganised or counts != (progress.round, progress.posted, progress.seats, progress.members):
+            if self.chain.block(tip.number).hash != tip.hash:
+                raise Unavailable(REORGANISED)
+            if counts != (progress.round, progress.posted, progress.seats, progress.members):
+                self.index.rewind(events[0].block)  # the node left out an event, so they are all fetched again
                 raise Unavailable(f"the node's events and state of task {number} differ; try again, or another --rpc")
             self.index.remember(name, reply)
         return task

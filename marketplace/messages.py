@@ -11,10 +11,10 @@ from marketplace.terms import Proposal, pack_points, to_chain_score
 from trainer.metrics import METRICS
 from trainer.schema import Schema
 from trainer.spec import Spec
-from trainer.verdict import MAX_VERDICT_BYTES, Seat, Verdict
+from trainer.verdict import MAX_SEATS, MAX_VERDICT_BYTES, Seat, Verdict
 
 MAX_MANIFEST_BYTES = 2**22
-MAX_COPY_BYTES = 2 * MAX_VERDICT_BYTES
+COPY_BYTES_A_SEAT = 2 * MAX_VERDICT_BYTES // MAX_SEATS
 
 Word = Annotated[
     bytes,

@@ -19,16 +19,20 @@ class Party:
         self.account, self.address = account, account.address
         self.wallet = Wallet(self.market.chain, account)
         self.key = bytes(account.box_key.public_key)
-        self.landed = 0  # the block of its last transaction
+        self.sent, self.landed = 0, 0  # how many calls have landed, and the block of the last
 
     def send(self, call: Call) -> dict[str, Any]:
         receipt = self.wallet.send(call)
-        self.landed = max(self.landed, int(receipt["blockNumber"], 16))
+        self.landed = int(receipt["blockNumber"], 16)
+        self.sent += 1
         return receipt
 
     def catch_up(self) -> None:
         """Land what an earlier run left under way, and wait until the market shows all of this key's transactions."""
-        self.market.wait_for(min(max(self.landed, self.wallet.flush()), self.market.sync().number))
+        last = self.wallet.flush()
+        if self.market.chain.profile.devnet:  # its chain can be set back for good; any other node only lags
+            last = min(last, self.market.sync().number)
+        self.market.wait_for(last)
 
     def register(self) -> bool:
         """Announce this account's key as an aggregator's, unless the market has it."""
@@ -45,7 +49,7 @@ class Party:
             except Refused:
                 if self.market.chain.call(self.market.contract("phaseOf", task.id)) != Phase.CLOSED:
                     raise
-            self.market.wait_for(max(self.landed, self.market.sync().number))
+            self.market.wait_until(lambda: self.market.task(task.id).closed_in)
         return self.market.task(task.id)
 
     def claim(self, task: Task, to: str | None = None) -> int:

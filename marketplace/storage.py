@@ -59,9 +59,15 @@ class Storage:
     def version(self) -> str:
         return str(self._request("/version")["Version"])
 
+    def peers(self) -> int:
+        try:
+            return len(self._request("/swarm/peers")["Peers"] or ())
+        except Missing:  # it runs offline
+            return 0
+
     def put(self, content: bytes, pin: str) -> bytes:
         """Store and pin a file, under a name by which it is later released. Equal bytes keep only their last name."""
-        with self._client() as client:
+        with self._client(Unavailable) as client:
             added = client.add(io.BytesIO(content), opts={**LAYOUT, "pin-name": pin}, raw_leaves=False, cid_version=1)
         return bytes.fromhex(added["Hash"].removeprefix(CID_PREFIX))
 
@@ -114,13 +120,13 @@ class Storage:
         return client
 
     @contextmanager
-    def _client(self) -> Iterator[Any]:
+    def _client(self, refusal: type[Unavailable] = Missing) -> Iterator[Any]:
         if not hasattr(self._threads, "client"):
             self._threads.client = self._connect()
         try:
             yield self._threads.client
         except exceptions.ErrorResponse as error:
-            raise Missing(f"IPFS at {self.name} said: {str(error)[:200]}") from None
+            raise refusal(f"IPFS at {self.name} said: {str(error)[:200]}") from None
         except exceptions.StatusError as error:
             status = error.original.response.status_code
             raise Unavailable(

@@ -28,6 +28,8 @@ SPARE_GAS = 45_000  # an endorsement that turns out to be the deciding one does 
 REMEMBERED = 8  # landed transactions kept, to send again should a reorganisation drop them
 RAISE_AFTER_BLOCKS = 3
 PATIENCE = 300
+# Refusals that come before a deposit is pulled, and that no approval would change.
+TOO_LATE = ("AlreadyEnrolled", "AlreadyPublished", "BudgetNotRaised", "DepositNotRaised", "NoSeatLeft", "WrongPhase")
 
 
 class Entry(Schema):
@@ -78,6 +80,11 @@ class Wallet:
     def _approve(self, call: Call, address: str, amount: int) -> None:
         token = erc20(address)
         block = max(self.chain.block().number, _last_block(self._catch_up()[0]))
+        try:
+            self.chain.estimate(self.address, call, block)
+        except (NodeError, Refused) as error:
+            if isinstance(error, Refused) and error.name in TOO_LATE:
+                raise
         if (held := self.chain.call(token("balanceOf", self.address), block)) < amount:
             units = Token.at(self.chain, address)
             raise InputError(
@@ -135,17 +142,28 @@ class Wallet:
                 "wait, or raise --max-fee-gwei"
             )
         tip = min(self.chain.tip(), self._cap)
-        return {"maxFeePerGas": min(2 * base_fee + tip, self._cap), "maxPriorityFeePerGas": tip}
+        return {"maxFeePerGas": self._capped(2 * base_fee + tip), "maxPriorityFeePerGas": tip}
+
+    def _capped(self, fee: int) -> int:
+        """An offer just under the cap could never be replaced, and would wait while the cap allows more."""
+        return self._cap if _outbid(fee) > self._cap else fee
 
     def _catch_up(self) -> tuple[list[Entry], int]:
         """The journal with all of it landed, and the next nonce."""
         stored = self._path.exists()
         entries = list(Journal.parse(self._path.read_bytes(), str(self._path)).entries) if stored else []
         mined = self._mined()
+        if entries and mined < entries[0].fields["nonce"] and self._out_of_reach(entries):
+            entries = []
         for place, entry in enumerate(entries):
             if entry.fields["nonce"] >= mined or entry.block is None:
                 self._land(entries, place, fresh=False)
         return entries, max([mined, *(entry.fields["nonce"] + 1 for entry in entries)])
+
+    def _out_of_reach(self, entries: list[Entry]) -> bool:
+        """Whether the chain went back further than the journal does, so that its nonces would never come up."""
+        block = max(self.chain.block().number, 0 if self.chain.profile.devnet else _last_block(entries))
+        return bool(self._mined(hex(block)) < entries[0].fields["nonce"])
 
     def _land(self, entries: list[Entry], place: int, *, fresh: bool) -> dict[str, Any] | None:
         """Wait for an entry, sending it again and raising its fee. None means that something else took its nonce."""
@@ -178,11 +196,11 @@ class Wallet:
         return receipt
 
     def _raised(self, entry: Entry, base_fee: int) -> Entry:
-        """Nodes replace a waiting transaction only for one that offers at least a tenth more."""
-        least = {name: entry.fields[name] * 9 // 8 + 1 for name in ("maxFeePerGas", "maxPriorityFeePerGas")}
+        least = {name: _outbid(entry.fields[name]) for name in ("maxFeePerGas", "maxPriorityFeePerGas")}
         if max(least["maxFeePerGas"], base_fee) > self._cap:
             return entry
         fields = entry.fields | {name: max(fee, least[name]) for name, fee in self._fees(base_fee).items()}
+        fields["maxFeePerGas"] = self._capped(fields["maxFeePerGas"])
         return Entry(name=entry.name, fields=fields, signed=[*entry.signed, self._sign(fields)])
 
     def _broadcast(self, entry: Entry, *, again: bool) -> str:
@@ -199,14 +217,19 @@ class Wallet:
         receipts = (self.chain.receipt(_hash(signed)) for signed in reversed(entry.signed))
         return next(filter(None, receipts), None)
 
-    def _mined(self) -> int:
-        return int(self.chain.rpc("eth_getTransactionCount", self.address, "latest"), 16)
+    def _mined(self, block: str = "latest") -> int:
+        return int(self.chain.rpc("eth_getTransactionCount", self.address, block), 16)
 
     def _sign(self, fields: dict[str, Any]) -> str:
         return self.account.signer.sign_transaction(fields).raw_transaction.to_0x_hex()
 
     def _save(self, entries: list[Entry]) -> None:
         write_private(self._path, Journal(entries=entries).encode())
+
+
+def _outbid(fee: int) -> int:
+    """Nodes replace a waiting transaction only for one that offers at least a tenth more."""
+    return fee * 9 // 8 + 1
 
 
 def _hash(signed: str) -> str:

@@ -1,5 +1,6 @@
 """One round's updates, as far as one member can read them."""
 
+import time
 from concurrent.futures import Executor, Future, wait
 
 from nacl.public import PrivateKey
@@ -10,6 +11,8 @@ from marketplace.storage import Missing
 from marketplace.task import Motion, Post, Round, Task
 from trainer.errors import InputError
 from trainer.update import Update
+
+LEAST_WAIT = 1  # second
 
 
 class Inbox:
@@ -22,9 +25,15 @@ class Inbox:
         self._library, self._task, self._key, self._threads = library, task, key, threads
         self._spec = library.manifest(task).spec
         self._fetches: dict[int, Future[None]] = {}
-        self._sources: dict[int, bytes] = {}
+        self._payloads: dict[int, bytes] = {}  # kept until they are hosted, for a seller can withdraw its file
         self._hosted: dict[int, bytes] = {}
         self._closed = False
+        self._waiting_since: float | None = None
+
+    def serves(self, task: Task, played: Round) -> bool:
+        """A reorganisation can change the seats, take a post away, or add one to a round that had closed."""
+        kept = self.posts == played.posts if self._closed else self.posts.items() <= played.posts.items()
+        return kept and self.number == played.number and (not self.number or self._task.seats == task.seats)
 
     def fetch(self, played: Round, *, host: bool) -> None:
         """Start on the posts that are new, or that could not be found last time."""
@@ -34,17 +43,21 @@ class Inbox:
             if earlier is None or (earlier.done() and earlier.exception()):
                 self._fetches[seat] = self._threads.submit(self._fetch, seat, host)
 
-    def gather(self, timeout: float, *, patient: bool) -> bool:
-        """Whether the round can be judged. While `patient`, a file that is not found yet is waited for."""
+    def gather(self, timeout: float, *, patient: bool) -> list[int]:
+        """The seats that the round still waits for. While `patient`, that is any whose file is not found yet.
+
+        Downloads get `timeout` seconds in all, however often this is called.
+        """
         if self._closed:
-            return True
-        wait(self._fetches.values(), timeout)
+            return []
+        self._waiting_since = self._waiting_since or time.monotonic()
+        wait(self._fetches.values(), max(self._waiting_since + timeout - time.monotonic(), LEAST_WAIT))
         lost = [seat for seat, fetch in self._fetches.items() if not fetch.done() or _lost(fetch)]
         if lost and patient:
-            return False
+            return lost
         self.refused |= dict.fromkeys(lost, "its file could not be fetched in time")
         self.direct, self._closed = self.posts.keys() - self.refused.keys(), True
-        return True
+        return []
 
     def recover(self, task: Task, motion: Motion, seats: set[int]) -> None:
         """Read these updates, from the copies of the motion's voters if their sellers' files will not do."""
@@ -62,34 +75,30 @@ class Inbox:
 
     def host(self, seats: set[int]) -> dict[int, bytes]:
         """This member's own copies, which the whole committee can read."""
-        absent = sorted(seats - self._hosted.keys())
-        list(self._threads.map(lambda seat: self._host(seat, self._payload(seat, self._sources[seat])), absent))
+        list(self._threads.map(self._host, seats - self._hosted.keys()))
         return {seat: self._hosted[seat] for seat in sorted(seats)}
 
     def _fetch(self, seat: int, host: bool) -> None:
         try:
-            payload = self._read(seat, self.posts[seat].file)
+            self._read(seat, self.posts[seat].file)
         except InputError as error:
             if is_outage(error) or isinstance(error, Missing):
                 raise
             self.refused[seat] = str(error)
             return
         if host:
-            self._host(seat, payload)
+            self._host(seat)
 
-    def _read(self, seat: int, file: bytes) -> bytes:
-        payload = self._payload(seat, file)
-        self._sources[seat] = file
-        self.updates[seat] = Update.loads(self._spec, payload)
-        return payload
-
-    def _payload(self, seat: int, file: bytes) -> bytes:
+    def _read(self, seat: int, file: bytes) -> None:
         digest, limit = self.posts[seat].digest, self._spec.max_update_bytes
-        return self._library.get_sealed(file, digest, self._label(seat), self._key, limit)
+        payload = self._library.get_sealed(file, digest, self._label(seat), self._key, limit)
+        self._payloads[seat], self.updates[seat] = payload, Update.loads(self._spec, payload)
 
-    def _host(self, seat: int, payload: bytes) -> None:
-        readers = self._library.market.committee_keys(self._task)
-        self._hosted[seat] = self._library.put_sealed(self._task.terms, self._label(seat), payload, readers)
+    def _host(self, seat: int) -> None:
+        if payload := self._payloads.get(seat):  # or another thread has hosted it
+            readers = self._library.market.committee_keys(self._task)
+            self._hosted[seat] = self._library.put_sealed(self._task.terms, self._label(seat), payload, readers)
+            self._payloads.pop(seat, None)
 
     def _label(self, seat: int) -> str:
         return self._library.labels.update(self._task.id, self.number, self._task.seats[seat].seller)

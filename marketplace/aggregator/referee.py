@@ -68,7 +68,7 @@ class Referee:
 
     def inbox(self, task: Task, played: Round, *, host: bool = False) -> Inbox:
         known = self._inbox
-        if known is None or known.number != played.number or not known.posts.items() <= played.posts.items():
+        if known is None or not known.serves(task, played):
             known = self._inbox = Inbox(self._library, task, played.number, self._key, self._threads)
             self._verdicts, self._result = {}, None
         known.fetch(played, host=host)

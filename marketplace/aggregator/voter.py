@@ -5,9 +5,9 @@ from collections import Counter
 from marketplace.aggregator.referee import Referee
 from marketplace.daemon import NEVER, grace, log
 from marketplace.errors import Refused
+from marketplace.library import is_outage
 from marketplace.messages import Copy, Report, proposal_of
 from marketplace.party import Party
-from marketplace.storage import Missing
 from marketplace.task import Motion, Task
 from marketplace.terms import Phase, Proposal
 
@@ -20,9 +20,10 @@ class Voter:
         self.referee = referee
         self._party, self._market, self._library = party, party.market, party.library
         self._history = b""
-        self._objections: dict[Proposal, str | None] = {}
+        self._judged: dict[Proposal, tuple[str, Report] | None] = {}  # a sound one's report, and its very text
         self._first_seen: dict[Proposal, float] = {}
-        self._stored: dict[tuple[bytes, bool], bytes] = {}
+        self._stored: dict[tuple[bytes, int], bytes] = {}
+        self._said: set[str] = set()
 
     def step(self, task: Task) -> float:
         """Do what is due, and return when to look again."""
@@ -36,10 +37,11 @@ class Voter:
         if not disputed and now < (turn := closed_at + grace(task) * (place + 1 - terms.quorum)):
             return turn
         patience = min(terms.decide_time / 4, LONGEST_PATIENCE)
-        if not inbox.gather(terms.decide_time / 3, patient=now < closed_at + patience):
-            return now + RETRY
         if self._history != task.progress.history:
-            self._history, self._objections, self._first_seen = task.progress.history, {}, {}
+            self._history, self._judged, self._first_seen, self._said = task.progress.history, {}, {}, set()
+        if lost := inbox.gather(terms.decide_time / 3, patient=now < closed_at + patience):
+            self._warn(task, f"waiting for the file of seat {min(lost)}")
+            return now + RETRY
         return self._vote(task, closed_at + grace(task) * place)
 
     def _vote(self, task: Task, turn: float) -> float:
@@ -47,15 +49,18 @@ class Voter:
         voted = [motion for motion in standing if me in motion.copies]
         others = [motion for motion in standing if me not in motion.copies]
         sound = [motion for motion in others if self._holds(task, motion)]
-        again = NEVER if all(m.proposal in self._objections for m in others) else self._market.clock() + 5 * RETRY
+        again = NEVER if all(m.proposal in self._judged for m in others) else self._market.clock() + 5 * RETRY
 
         # A member could stall the round by replacing its proposal just before each endorsement lands.
         proposals = Counter(motion.proposer for motion in task.round.motions)
-        if not voted and (steady := [motion for motion in sound if proposals[motion.proposer] == 1]):
+        steady = [motion for motion in sound if proposals[motion.proposer] == 1]
+        if steady and not voted:
             self._endorse(task, steady[0])
             return again
-        if voted and sound:
-            return min(again, *(self._endorse_late(task, motion) for motion in sound))
+        if voted:
+            again = min([again, *(self._endorse_late(task, motion) for motion in sound)])
+            if steady:
+                return again
 
         report = self.referee.report(task, task.round)
         left_out = report.verdict.refusals.keys()
@@ -75,15 +80,23 @@ class Voter:
         return again
 
     def _holds(self, task: Task, motion: Motion) -> bool:
-        if motion.proposal not in self._objections:
+        if motion.proposal not in self._judged:
             try:
                 objection = self.referee.objection(task, task.round, motion)
-                self._objections[motion.proposal] = objection
-            except Missing as error:  # it may yet turn up
-                objection = str(error)
+                read = self._library.from_copies(task, motion, lambda copy, report: (copy.report, report), "report")
+                self._judged[motion.proposal] = None if objection else read
+            except Exception as error:  # its files may yet turn up, and nothing in them may stop this member's own vote
+                if is_outage(error):
+                    raise
+                objection = str(error) or repr(error)
             if objection:
-                log.warning("task %d: the proposal of %s does not hold: %s", task.id, motion.proposer, objection)
-        return self._objections.get(motion.proposal, "unread") is None
+                self._warn(task, f"the proposal of {motion.proposer} does not hold: {objection}")
+        return self._judged.get(motion.proposal) is not None
+
+    def _warn(self, task: Task, problem: str) -> None:
+        if problem not in self._said:
+            self._said.add(problem)
+            log.warning("task %d: %s", task.id, problem)
 
     def _endorse_late(self, task: Task, motion: Motion) -> float:
         """Having voted, a member first gives the others time to join that vote, or two votes would cross."""
@@ -97,8 +110,10 @@ class Voter:
         return NEVER
 
     def _endorse(self, task: Task, motion: Motion) -> None:
-        text, report = self._library.from_copies(task, motion, lambda copy, report: (copy.report, report), "report")
-        self._send(task, "endorse", motion.proposal, self._copy(task, text, report), motion.proposer)
+        """Its own copy may be spoiled, if it is the twin of the motion that was checked."""
+        judged = self._judged[motion.proposal]
+        assert judged is not None
+        self._send(task, "endorse", motion.proposal, self._copy(task, *judged), motion.proposer)
         log.info("task %d: endorsed round %d", task.id, task.round.number)
 
     def _send(self, task: Task, function: str, proposal: Proposal, copy: Copy, *proposer: str) -> None:
@@ -118,9 +133,10 @@ class Voter:
         )
 
     def _store(self, task: Task, model: bytes, digest: bytes, for_buyer: bool) -> bytes:
-        if (digest, for_buyer) not in self._stored:
-            readers = [*self._market.committee_keys(task), *(seat.key for seat in task.seats)]
-            readers += [self._library.manifest(task).buyer_key] if for_buyer else []
-            label = self._library.labels.model(task.id)
-            self._stored[digest, for_buyer] = self._library.put_sealed(task.terms, label, model, readers)
-        return self._stored[digest, for_buyer]
+        readers = [*self._market.committee_keys(task), *(seat.key for seat in task.seats)]
+        readers += [self._library.manifest(task).buyer_key] if for_buyer else []
+        if (name := (digest, hash(tuple(readers)))) not in self._stored:  # a reorganisation can change the seats
+            self._stored[name] = self._library.put_sealed(
+                task.terms, self._library.labels.model(task.id), model, readers
+            )
+        return self._stored[name]

@@ -1,0 +1,57 @@
+"""`fedmarket audit`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from marketplace.cli.options import device_option, network_options, open_library, task_argument
+from marketplace.cli.output import json_option, plain, print_json, print_table
+from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.profile import Profile
+
+
+@click.command()
+@task_argument
+@click.option("--account", metavar="NAME", help="A member of the task's committee, to replay every round.")
+@device_option
+@network_options
+@json_option
+def audit(number: int, account: str | None, device: str, profile: "Profile", as_json: bool) -> None:
+    """Check a task against the chain and IPFS, and name the first decision that does not hold.
+
+    Anyone can check the votes, the public reports, the price and the payouts. With a member's account it also screens,
+    averages, scores and values every round again. It sends no transaction.
+    """
+    from marketplace import audit as audits
+    from marketplace import keys
+
+    library, key = open_library(profile), None
+    task = library.market.task(number)
+    if account and keys.address_of(account) not in task.terms.committee:
+        raise InputError(f"{account} is not in the committee of task {number}; leave out --account")
+    if member := account or _usual_member(profile, task.terms.committee):
+        from trainer.devices import resolve
+
+        key, device = keys.load(member).box_key, str(resolve(device))
+    result = audits.audit(library, task, key, device)
+    if as_json:
+        print_json(result)
+    else:
+        print_table(result["checks"])
+        for doubt in result["doubts"]:
+            click.echo(plain(f"In doubt: {doubt}."))
+    if failure := result["first_failure"]:
+        what = {None: "the closing", 0: "the opening decision"}.get(failure["round"], f"round {failure['round']}")
+        raise InputError(f"{what} of task {number} does not hold: {failure['reason']}")
+    if not as_json:
+        held = sum(check["result"] == audits.HOLDS for check in result["checks"])
+        more = "" if key else " Scores and points can be checked only with a member's --account."
+        click.echo(f"Task {number}: {held} of {len(result['checks'])} checks hold, and none fails.{more}")
+
+
+def _usual_member(profile: "Profile", committee: tuple[str, ...]) -> str | None:
+    from marketplace import keys
+
+    return profile.account if profile.account and keys.address_of(profile.account) in committee else None

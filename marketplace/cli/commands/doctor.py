@@ -1,0 +1,28 @@
+"""`fedmarket doctor`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from marketplace.cli.options import account_options
+from marketplace.cli.output import json_option, print_json, print_table
+from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.profile import Profile
+
+
+@click.command()
+@account_options
+@json_option
+def doctor(profile: "Profile", as_json: bool) -> None:
+    """Check the node, chain id, clock, contracts, IPFS, keys and balances, and name the cure for each failure.
+
+    It sends no transaction.
+    """
+    from marketplace.doctor import FAILED, examine
+
+    findings = examine(profile)
+    (print_json if as_json else print_table)([finding._asdict() for finding in findings])
+    if failed := [finding for finding in findings if finding.result == FAILED]:
+        raise InputError(f"{len(failed)} of {len(findings)} checks failed; first, {failed[0].detail}")

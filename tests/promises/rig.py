@@ -1,0 +1,179 @@
+"""A trade in which each daemon has a machine of its own: a home with only its key, and a proxy to the chain."""
+
+import os
+import shutil
+import signal
+import time
+from collections import Counter
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import rlp
+
+from marketplace import audit
+from marketplace import profile as profiles
+from marketplace.abi import interface
+from marketplace.demo.stage import start_command
+from marketplace.terms import Phase
+from tests.promises.proxy import Proxy
+from tests.trading import MEMBERS, PATIENCE, Trade
+
+DAY = 86_400
+TURN = 301  # seconds after which the next member's turn has come, and a lost file is given up
+
+
+class Sent(NamedTuple):
+    sender: str
+    function: str
+    succeeded: bool
+    max_fee: int
+    block: int
+
+
+def function_of(data):
+    return next(
+        filter(None, (interface(name).name_of("function", data) for name in ("Market", "PayChannel", "TestToken")))
+    )
+
+
+class Rig(Trade):
+    def __init__(self, devnet, folder, sellers=3, proxy=Proxy):
+        super().__init__(devnet, folder, sellers)
+        self.names = {address: name for name, address in self.address.items()}
+        self.first_block = self.chain.block().number + 1
+        self.proxy = proxy(devnet.profile.rpc)
+        self.proxy.intercept = self._spring
+        self.settings = {name: {} for name in self.address}  # what differs from the devnet's profile
+        self.traps = []  # (names, function, delivered): kill the first of these parties to send that
+        self.kills = Counter()
+        self._commands = {}
+        self._held = self.held()
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        self.proxy.close()
+
+    def task_file(self, name="task.toml", *, top=None, **market):
+        """No deadline passes unless the test skips to it."""
+        times = {"enrol_time": 30 * DAY, "round_time": 10 * DAY, "decide_time": 20 * DAY}
+        return super().task_file(name, top=top, **(times | market))
+
+    def machine(self, name):
+        home = self.folder / "machines" / name
+        (home / "accounts").mkdir(parents=True, exist_ok=True)
+        shutil.copy(self.home / "accounts" / f"{name}.json", home / "accounts")
+        own = {"rpc": f"{self.proxy.url}/{name}", "devnet": False, "account": name} | self.settings[name]
+        profiles.save(self.devnet.profile.model_copy(update=own), home)
+        return home
+
+    def command(self, name):
+        trust = [word for other in ("buyer", *MEMBERS) for word in ("--trust", self.address[other])]
+        if name in MEMBERS:
+            return ["aggregator", "run", *trust]
+        return ["trainer", "run", *trust, "--max-stake", 5, "--data", self.folder / f"{name}.npz"]
+
+    def start(self, name, *command):
+        """The party's daemon, or another command of its."""
+        self._commands[name] = command = command or self.command(name)
+        self.processes[name] = start_command(self.machine(name), self.folder / f"{name}.log", *command)
+
+    def restart(self, name, *, wipe=()):
+        """`kill -9`, delete these folders of its home, and run the same command again."""
+        self.kill(name)
+        self.kills[name] += 1
+        for folder in wipe:
+            shutil.rmtree(self.machine(name) / folder, ignore_errors=True)
+        self.start(name, *self._commands[name])
+
+    def complete(self, name, *command):
+        self.start(name, *command)
+        self.until(lambda: self.processes[name].exitcode == 0)
+        del self.processes[name]
+
+    @contextmanager
+    def paused(self, *names):
+        processes = [self.processes[name] for name in names]
+        for process in processes:
+            os.kill(process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for process in processes:
+                os.kill(process.pid, signal.SIGCONT)
+
+    def until(self, condition):
+        """Meanwhile, start again whoever a trap has killed."""
+        deadline = time.monotonic() + PATIENCE
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "timed out"
+            for name, process in list(self.processes.items()):
+                if (status := process.exitcode) == -signal.SIGKILL:
+                    self.restart(name)
+                else:
+                    assert not status and "Traceback" not in self.log(name), f"{name}: {self.log(name)[-500:]}"
+            time.sleep(0.05)
+        return result
+
+    def reach(self, number, condition, *, hurry=False):
+        """The task once it meets the condition. With `hurry`, a decision that is stuck has time skipped for it."""
+        seen = [None, 0.0]
+
+        def reached():
+            task = self.task(number)
+            if seen[0] != len(task.events):
+                seen[:] = len(task.events), time.monotonic()
+            elif hurry and task.phase == Phase.DECIDING and time.monotonic() > seen[1] + 0.7:
+                self.skip(TURN)
+                seen[1] = time.monotonic()
+            return task if condition(task) else None
+
+        return self.until(reached)
+
+    def decided(self, number, round_number, *, hurry=False):
+        return self.reach(number, lambda task: len(task.decisions) > round_number, hurry=hurry)
+
+    def sent(self):
+        """Every transaction on the chain since the parties were set up."""
+        found = []
+        for number in range(self.first_block, self.chain.block().number + 1):
+            for sent in self.chain.rpc("eth_getBlockByNumber", hex(number), True)["transactions"]:
+                sender = next(name for address, name in self.names.items() if address.lower() == sent["from"])
+                succeeded = bool(int(self.chain.receipt(sent["hash"])["status"], 16))
+                function = function_of(bytes.fromhex(sent["input"][2:10]))
+                found.append(Sent(sender, function, succeeded, int(sent["maxFeePerGas"], 16), number))
+        return found
+
+    def held(self):
+        return self.balance(self.market.address) + self.balance(self.market.channel.address)
+
+    def claim_rest(self, number):
+        """For the parties that run no daemon."""
+        for name in self.address.keys() - self.processes.keys():
+            self.party(name).claim(self.task(number))
+
+    def unaccounted(self, *numbers):
+        """Base units left in the contracts, or held by another party than the tasks' events give them to."""
+        due = Counter()
+        for task in map(self.task, numbers):
+            terms = task.terms
+            due[terms.buyer] -= task.budget + terms.fee * terms.rounds
+            due.subtract({seat.seller: terms.stake for seat in task.seats} | dict.fromkeys(task.members, terms.bond))
+            due.update(dict(zip((line.payee for line in task.lines), audit.dues(task), strict=True)))
+        astray = sum(abs(self.gain(name) - due[address]) for name, address in self.address.items())
+        return astray + abs(self.held() - self._held)
+
+    def _spring(self, name, signed, deliver):
+        """The party has signed and waits for the node. It dies, with the transaction lost or on its way."""
+        function = function_of(rlp.decode(bytes.fromhex(signed[4:]))[7])
+        for trap in list(self.traps):
+            names, wanted, delivered = trap
+            if name in names and function == wanted and (process := self.processes.get(name)):
+                try:
+                    self.traps.remove(trap)
+                except ValueError:  # another party sprang it just now
+                    continue
+                process.kill()
+                if delivered:
+                    deliver()
+                return True
+        return False

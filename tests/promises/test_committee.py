@@ -1,0 +1,115 @@
+"""One member of three cannot stop or bend a decision, and the sellers need no committee to be paid."""
+
+import shutil
+
+from marketplace.aggregator.daemon import Aggregator, Conditions
+from marketplace.terms import Phase
+from marketplace.trust import Trust
+from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller
+from tests.promises.rig import DAY, TURN
+from tests.trading import MEMBERS, TOKEN
+from trainer.checkpoint import Checkpoint
+from trainer.job import Job
+from trainer.judge import Judge
+
+HONEST = MEMBERS[1:]
+
+
+def enrol(rig, **market):
+    """The first member and the sellers are moved by hand."""
+    liar, sellers = HandMember(rig, MEMBERS[0]), [HandSeller(rig, name) for name in rig.sellers]
+    task = rig.task(rig.publish(**market))
+    liar.accept(task)
+    for seller in sellers:
+        seller.join(task)
+    return task.id, liar, sellers
+
+
+def post_all(rig, number, sellers):
+    task = rig.task(number)
+    for seller in sellers:
+        seller.post(task)
+    return rig.task(number)
+
+
+def test_the_right_result_stands_when_a_member_lies_is_silent_or_spoils_its_copy(rig):
+    number, liar, sellers = enrol(rig, rounds=len(LIES) + 2)
+    rig.start_all(*HONEST)
+    rig.decided(number, 0, hurry=True)  # the liar's turn comes first, and it is silent
+
+    for lie, objection in LIES.values():
+        said = [len(rig.log(name)) for name in HONEST]
+        with rig.paused(*HONEST):
+            task = post_all(rig, number, sellers)
+            truth = liar.truth(task)
+            lie(liar, task)
+        task = rig.decided(number, task.round.number, hurry=True)
+        assert rig.library.report(task, task.decisions[-1]) == truth
+        assert liar.address not in task.decisions[-1].copies
+        assert any(objection in rig.log(name)[start:] for name, start in zip(HONEST, said, strict=True))
+
+    with rig.paused(*HONEST):  # it proposes the truth, so its copy comes first, and that holds the wrong model
+        task = post_all(rig, number, sellers)
+        liar.propose(task, copy=liar.copy(task, liar.truth(task), model=b"spoiled"))
+    assert liar.address in rig.decided(number, task.round.number, hurry=True).decisions[-1].copies
+
+    with rig.paused(HONEST[1]):
+        task = post_all(rig, number, sellers)
+        (motion,) = rig.reach(number, lambda task: task.round.motions, hurry=True).round.motions
+        spoiled = liar.copy(task, truth := liar.truth(task)).model_copy(update={"model": NOWHERE, "best": NOWHERE})
+        liar.endorse(task, motion, spoiled)
+    rig.skip(3 * TURN)
+    rig.finish(number)
+
+    shutil.rmtree(rig.home / "cache")
+    rig.run("task", "fetch", number, "--account", "buyer")
+    fetched = Checkpoint.loads((rig.folder / "model.safetensors").read_bytes())
+    assert Judge(Job.from_file(rig.folder / "task.toml")).score(fetched).value == truth.verdict.best_score > 0.85
+    history = rig.run("task", "show", number, "--json")["history"]
+    assert [played["faulty"] for played in history[1:5]] == [[liar.address]] * 4
+    rig.claim_rest(number)
+    assert rig.unaccounted(number) == 0
+
+
+def test_votes_that_cross_beside_a_twin_with_a_spoiled_copy_still_reach_a_quorum(rig):
+    """Steps are taken by hand, to fix the order of a race."""
+    number, liar, _ = enrol(rig)
+    members = [Aggregator(rig.party(name), Conditions(Trust([], rig.chain, "buyer"))) for name in HONEST]
+    for member in members:
+        member.enrol(rig.task(number))
+    liar.propose(rig.task(number), copy=b"spoiled")
+    rig.skip(3 * TURN)
+    stale = rig.task(number)
+    for member in members:
+        member.work(stale)
+    assert [len(motion.copies) for motion in rig.task(number).round.motions] == [1, 1, 1]
+    members[0].work(rig.task(number))
+    rig.skip(TURN)
+    members[0].work(rig.task(number))
+    assert rig.task(number).decisions
+
+
+def test_sellers_claim_with_only_their_key_after_everyone_else_has_vanished(rig, dead_port):
+    rig.start_all()
+    number = rig.publish(rounds=50, stake=5)
+    rig.decided(number, 1)
+    for name in MEMBERS:
+        rig.kill(name)
+    rig.skip(1)
+    task = rig.reach(number, lambda task: task.phase == Phase.DECIDING)
+    for name in rig.sellers:
+        rig.kill(name)
+    shutil.rmtree(rig.folder / "machines")
+    rig.skip(20 * DAY + 1)
+
+    task = rig.task(number)
+    pay, lost = task.pay(task.decisions[-1].proposal), 10 * TOKEN * (3 - len(task.round.voters))
+    assert sum(pay) > 500 * TOKEN and lost
+    for name in (*rig.sellers, "buyer"):
+        rig.settings[name] = {"ipfs": f"http://127.0.0.1:{dead_port}"}
+        rig.complete(name, "claim")
+    for seat, due in zip(task.seats, pay, strict=True):
+        assert rig.gain(rig.names[seat.seller]) == due + lost // 3
+    assert rig.gain("buyer") == -sum(pay) - 3 * TOKEN * (len(task.decisions) - 1) + lost % 3
+    rig.claim_rest(number)
+    assert rig.unaccounted(number) == 0

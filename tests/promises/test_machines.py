@@ -1,0 +1,167 @@
+"""One trade between unlike machines, each with an IPFS node of its own."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from marketplace import envelope
+from marketplace.devnet import Kubo
+from marketplace.messages import Copy
+from marketplace.storage import Storage
+from tests.promises.rig import DAY, Rig
+from tests.trading import MEMBERS
+from trainer.checkpoint import Checkpoint
+from trainer.errors import InputError
+from trainer.job import Job
+from trainer.update import Update
+
+HARDWARE = {
+    "aggregator-1": {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "OPENBLAS_CORETYPE": "Nehalem"},
+    "aggregator-2": {"OMP_NUM_THREADS": "3", "MKL_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive"},
+}
+ROUNDS = 3
+
+
+class Interpreter(subprocess.Popen):
+    """A daemon that loads torch for itself, under other settings."""
+
+    exitcode = property(subprocess.Popen.poll)
+    join = subprocess.Popen.wait
+
+
+class Machines(Rig):
+    def __init__(self, devnet, folder, cleanup):
+        super().__init__(devnet, folder)
+        self.nodes = {name: Kubo(folder / "ipfs" / name, swarm=True) for name in self.address}
+        for node in self.nodes.values():
+            cleanup.callback(node.stop, kill=True)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Kubo.start, self.nodes.values()))
+        self.storages = {name: Storage(node.url) for name, node in self.nodes.items()}
+        for name, node in self.nodes.items():
+            self.settings[name] = {"ipfs": node.url}
+            self.connect(name)
+
+    def connect(self, name):
+        for member in set(MEMBERS) - {name}:
+            self.storages[name]._request("/swarm/connect", self.storages[member]._request("/id")["Addresses"][0])
+
+    def start(self, name, *command):
+        if name not in HARDWARE:
+            return super().start(name, *command)
+        environment = os.environ | HARDWARE[name] | {"FEDMARKET_HOME": str(self.machine(name))}
+        with (self.folder / f"{name}.log").open("ab") as log:
+            words = [sys.executable, "-m", "marketplace", *self.command(name)]
+            self.processes[name] = Interpreter(words, env=environment, stdout=log, stderr=log)
+        return None
+
+    def pins(self, name):
+        return set(self.storages[name]._request("/pin/ls", type="recursive").get("Keys") or {})
+
+
+@pytest.fixture(scope="module")
+def traded(devnet, tmp_path_factory):
+    """All three members must agree, on a score whose last digits depend on the kernels."""
+    with ExitStack() as cleanup:
+        rig = cleanup.enter_context(Machines(devnet, tmp_path_factory.mktemp("machines"), cleanup))
+        rig.start_all(*MEMBERS)
+        top = {"metric": "log_loss", "model": {"architecture": "mlp", "hidden": [64, 64]}}
+        path = rig.task_file(top=top, target=0.001, rounds=ROUNDS, quorum=3, keep_time=7 * DAY)
+        number = rig.market.index.count() + 1
+        rig.complete("buyer", "task", "publish", path)
+        rig.reach(number, lambda task: len(task.members) == 3)
+        rig.nodes["buyer"].stop()
+        rig.start_all(*rig.sellers)
+        task = rig.finish(number)
+        rig.nodes["buyer"].start()
+        rig.connect("buyer")
+        rig.library.storage = rig.storages[MEMBERS[0]]
+        yield rig, task
+
+
+def copies(rig, task):
+    files = [[rig.library.storage.get(file, 2**20) for file in each.copies.values()] for each in task.decisions]
+    return [[Copy.parse(raw, "a copy") for raw in votes] for votes in files]
+
+
+def test_members_with_other_threads_and_kernels_endorse_the_first_proposal(traded):
+    _, task = traded
+    assert len({decision.proposer for decision in task.decisions[1:]}) == 3
+    assert [[len(motion.copies) for motion in played.motions] for played in task.rounds[:-1]] == [[3]] * (ROUNDS + 1)
+
+
+def test_each_file_opens_for_its_own_readers_alone(traded):
+    rig, task = traded
+    labels, manifest = rig.library.labels, rig.library.manifest(task)
+
+    def readers(file, digest, label):
+        sealed, found = rig.library.storage.get(file, 2**24), set()
+        for name in rig.address:
+            try:
+                envelope.unseal(label, sealed, rig.party(name).account.box_key, digest)
+                found.add(name)
+            except InputError:
+                pass
+        assert envelope.HEAD.unpack_from(sealed)[2] == len(found)
+        return found
+
+    assert readers(manifest.job, manifest.job_digest, labels.job(task.terms.buyer, task.terms.salt)) == set(MEMBERS)
+    for played, votes in zip(task.rounds, copies(rig, task), strict=False):
+        for seat, post in played.posts.items():
+            label = labels.update(task.id, played.number, task.seats[seat].seller)
+            for file in (post.file, *(copy.updates[seat] for copy in votes)):
+                assert readers(file, post.digest, label) == set(MEMBERS)
+        report = rig.library.report(task, played.decision)
+        if report.best:
+            assert all(readers(copy.best, report.best, labels.model(task.id)) == rig.address.keys() for copy in votes)
+    assert report.best
+
+
+def test_no_ipfs_repository_or_chain_shows_weights_or_data(traded):
+    rig, task = traded
+    key, job = rig.party(MEMBERS[0]).account.box_key, Job.from_file(rig.folder / "task.toml")
+    secrets = [job.validation.x, *(np.load(rig.folder / f"{name}.npz")["x"] for name in ("validation", *rig.sellers))]
+    models = [job.checkpoint.weights, rig.library.model(task, key, job.checkpoint).weights]
+    for played in task.rounds:
+        for seat, post in played.posts.items():
+            label = rig.library.labels.update(task.id, played.number, task.seats[seat].seller)
+            models.append(Update.loads(job.spec, rig.library.get_sealed(*post, label, key, 2**24)).delta)
+    secrets += [tensor.numpy() for weights in models for tensor in weights.values() if tensor.numel() > 100]
+    pieces = {raw[at : at + 16] for raw in (each.tobytes() for each in secrets) for at in range(0, 512, 64)}
+    pieces = {piece for piece in pieces if len(set(piece)) > 8} | {b'"data_offsets"'}
+    assert len(pieces) > 100 and sum(piece in job.dumps() for piece in pieces) > 10  # the search does find plaintext
+
+    files = [path for node in rig.nodes.values() for path in node.repository.rglob("*") if path.is_file()]
+    logs = rig.chain.rpc("eth_getLogs", {"fromBlock": "0x0"})
+    public = b"".join([*(path.read_bytes() for path in files), *(bytes.fromhex(log["data"][2:]) for log in logs)])
+    assert public.count(envelope.MAGIC) > 50 and b"Simulated blobs" in public
+    assert not [piece for piece in pieces if piece in public]
+
+
+def test_files_stay_pinned_for_the_stated_time_and_are_then_released(traded):
+    rig, task = traded
+    pinned = {name: rig.pins(name) for name in rig.nodes}
+    assert all(pinned.values())
+    rig.skip(6 * DAY)
+    for name in rig.sellers:
+        rig.nodes[name].stop(kill=True)
+    for name in ("buyer", *MEMBERS):
+        rig.storages[name]._request("/repo/gc", decoder="none")
+
+    rig.complete("buyer", "task", "fetch", task.id, "--out", rig.folder / "model.safetensors")
+    assert Checkpoint.loads((rig.folder / "model.safetensors").read_bytes()).spec.metric == "log_loss"
+    rig.complete("buyer", "claim")
+    assert rig.run("audit", task.id, "--account", MEMBERS[0], "--ipfs", rig.nodes[MEMBERS[0]].url, "--json")["holds"]
+    for name in rig.sellers:
+        rig.nodes[name].start()
+    assert {name: rig.pins(name) for name in rig.nodes} == pinned
+
+    rig.skip(DAY + 1)
+    rig.complete("buyer", "claim")
+    rig.until(lambda: not any(map(rig.pins, rig.nodes)))
+    assert rig.unaccounted(task.id) == 0

@@ -1,11 +1,14 @@
 """What a task cost in gas, from its transactions' receipts."""
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from marketplace.abi import checksummed, interface
+from marketplace.errors import Unavailable
 from marketplace.market import Market
 from marketplace.task import Event, Task
 
@@ -40,11 +43,11 @@ PAPER_ROUND, PAPER_TRADE = 3_460_277, 6_147_803
 class Spending(NamedTuple):
     contract: str
     function: str
-    sender: str
     round: int | None  # for posts and votes
+    transaction: str
+    sender: str
     gas: int
     gas_price: int
-    transaction: str
 
 
 def spendings(market: Market, task: Task) -> list[Spending]:
@@ -60,14 +63,18 @@ def spendings(market: Market, task: Task) -> list[Spending]:
         if event.name in FUNCTIONS:
             events[event.transaction] = event, number if event.name in ("Posted", "Proposed", "Endorsed") else None
         number += event.name == "Decided"
-    receipts = market.chain.each("eth_getTransactionReceipt", list(events))
+    receipts = _receipts(market, {transaction: event.block for transaction, (event, _) in events.items()})
     found = [
-        _spending(receipt, *FUNCTIONS[event.name], number)
-        for (event, number), receipt in zip(events.values(), receipts, strict=True)
+        Spending(*FUNCTIONS[event.name], number, transaction, *receipts[transaction])
+        for transaction, (event, number) in events.items()
     ]
-    approvals = _approvals(market, task, [each.transaction for each in found if each.function in DEPOSITS])
-    receipts = market.chain.each("eth_getTransactionReceipt", approvals)
-    return found + [_spending(receipt, "Token", "approve", None) for receipt in receipts]
+    deposits = [each.transaction for each in found if each.function in DEPOSITS]
+    name = f"approvals/1/{hashlib.sha256(''.join(deposits).encode()).hexdigest()}"
+    stored = market.index.recall(name) or market.index.remember(
+        name, json.dumps(_approvals(market, task, deposits)).encode()
+    )
+    approvals = _receipts(market, json.loads(stored))
+    return found + [Spending("Token", "approve", None, sent, *receipt) for sent, receipt in approvals.items()]
 
 
 def gas_report(
@@ -109,15 +116,30 @@ def gas_report(
     }
 
 
-def _spending(receipt: dict[str, Any], contract: str, function: str, number: int | None) -> Spending:
-    gas, price = (int(receipt[name], 16) for name in ("gasUsed", "effectiveGasPrice"))
-    return Spending(contract, function, checksummed(receipt["from"]), number, gas, price, receipt["transactionHash"])
+def _receipts(market: Market, blocks: dict[str, int]) -> dict[str, Any]:
+    """The sender, gas and gas price of transactions, given the block of each. The node is asked for each only once."""
+    names = {transaction: f"receipt/1/{block}/{transaction}" for transaction, block in blocks.items()}
+    stored = {transaction: market.index.recall(name) for transaction, name in names.items()}
+    unknown = [transaction for transaction, receipt in stored.items() if receipt is None]
+    for transaction, receipt in zip(unknown, _fetch(market, "eth_getTransactionReceipt", unknown), strict=True):
+        kept = [checksummed(receipt["from"]), int(receipt["gasUsed"], 16), int(receipt["effectiveGasPrice"], 16)]
+        stored[transaction] = market.index.remember(names[transaction], json.dumps(kept).encode())
+    return {transaction: json.loads(receipt) for transaction, receipt in stored.items() if receipt}
 
 
-def _approvals(market: Market, task: Task, deposits: list[str]) -> list[str]:
-    """The approvals that each depositor sent just before its deposit."""
+def _fetch(market: Market, method: str, transactions: list[str]) -> list[Any]:
+    found = market.chain.each(method, transactions)
+    if None in found:
+        raise Unavailable(
+            f"the chain's node at {market.chain.name} lacks some of this task's transactions; try another --rpc"
+        )
+    return found
+
+
+def _approvals(market: Market, task: Task, deposits: list[str]) -> dict[str, int]:
+    """The approvals that each depositor sent just before its deposit, with their blocks."""
     chain, token = market.chain, task.terms.token
-    sent = chain.each("eth_getTransactionByHash", deposits)
+    sent = _fetch(market, "eth_getTransactionByHash", deposits)
     match = {
         "address": token,
         "topics": [interface("TestToken").topic("Approval"), None, f"0x{market.address[2:]:0>64}"],
@@ -127,14 +149,14 @@ def _approvals(market: Market, task: Task, deposits: list[str]) -> list[str]:
     senders = {transaction["from"][2:].lower() for transaction in sent}
     logged = [log["transactionHash"] for _, logs in pages for log in logs if log["topics"][1][-40:] in senders]
     candidates = {
-        (transaction["from"], int(transaction["nonce"], 16)): transaction["hash"]
-        for transaction in chain.each("eth_getTransactionByHash", logged)
+        (transaction["from"], int(transaction["nonce"], 16)): transaction
+        for transaction in _fetch(market, "eth_getTransactionByHash", logged)
         if (transaction["to"] or "").lower() == token.lower()
     }
-    found = []
+    found = {}
     for transaction in sent:
         nonce = int(transaction["nonce"], 16) - 1
         while approval := candidates.pop((transaction["from"], nonce), None):
-            found.append(approval)
+            found[approval["hash"]] = int(approval["blockNumber"], 16)
             nonce -= 1
     return found

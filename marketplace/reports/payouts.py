@@ -1,12 +1,19 @@
 """Who gets what: by task, and by account. Amounts come from the chain alone, in base units."""
 
+import json
+from collections import Counter, defaultdict
 from typing import Any
 
 from marketplace.library import Library
 from marketplace.market import Market
 from marketplace.party import owed
+from marketplace.reports.money import fee_each, flows
 from marketplace.reports.tasks import earned, verdict_of
 from marketplace.task import Task
+from trainer.verdict import Statement
+
+AMOUNTS = ("earned", "spent", "claimable", "claimed")
+COUNTS = ("drawn", "delivered", "decisions", "votes", "faulty")
 
 
 def payouts(library: Library, task: Task) -> dict[str, Any]:
@@ -15,13 +22,15 @@ def payouts(library: Library, task: Task) -> dict[str, Any]:
     pay, points = (task.pay(last), last.seat_points) if last and last.points else ([0] * seats, [0] * seats)
     verdict = verdict_of(library, task, task.rounds[-2]) if last else None
     statements, total = verdict.statements if verdict else {}, sum(points)
+    shares = [part / total if total else 0.0 for part in points]
     sellers = [
         {
             "seat": index,
             "address": seat.seller,
             "value": statements[index].value if index in statements else None,
             "stderr": statements[index].stderr if index in statements else None,
-            "share": points[index] / total if total else 0.0,
+            "share": shares[index],
+            "share_stderr": _share_stderr(shares[index], statements.get(index)),
             "tokens": pay[index],
             "claimed": bool(task.lines) and task.lines[index].claimed_to is not None,
             "reasons": list(statements[index].reasons) if index in statements else [],
@@ -37,29 +46,90 @@ def payouts(library: Library, task: Task) -> dict[str, Any]:
         "refund": task.lines[-1].amount if task.lines else None,  # with unspent fees, and stakes that were lost
         "sellers": sellers,
         "committee": [{"address": line.payee, "tokens": line.amount} for line in task.lines[seats:-1]],
+        "flows": flows(task),
     }
 
 
 def earnings(market: Market, account: str) -> list[dict[str, Any]]:
     """One record for each task that the account has a part in."""
-    return [_earning(market, market.task(number), account) for number in market.index.tasks_of(account)]
+    return [_recalled(market, number, account) for number in market.index.tasks_of(account)]
+
+
+def history(market: Market, account: str) -> dict[str, Any]:
+    """Amounts are added up by token, and conduct by role. The newest task comes first."""
+    records = earnings(market, account)[::-1]
+    amounts: dict[str, Counter[str]] = defaultdict(Counter)
+    roles: dict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        amounts[record["token"]["address"]].update({name: record[name] for name in AMOUNTS})
+        roles[record["role"]].update({name: record[name] for name in COUNTS} | {"tasks": 1, record["state"]: 1})
+    tokens = {record["token"]["address"]: record["token"] for record in records}
+    return {
+        "address": account,
+        "registered": market.key_of(account) is not None,
+        "totals": [{"token": tokens[address], **total} for address, total in amounts.items()],
+        "roles": dict(roles),
+        "tasks": records,
+    }
+
+
+def _share_stderr(share: float, statement: Statement | None) -> float | None:
+    """A share is in proportion to its value, so it has the same relative error."""
+    return min(share * statement.stderr / statement.value, 1.0) if statement and statement.value > 0 else None
+
+
+def _recalled(market: Market, number: int, account: str) -> dict[str, Any]:
+    """A closed task's record changes only with its events."""
+    name = f"earning/1/{account}/{market.index.revision(number)}"
+    if stored := market.index.recall(name):
+        return json.loads(stored)
+    task = market.task(number)
+    record = _earning(market, task, account)
+    if task.lines:
+        market.index.remember(name, json.dumps(record).encode())
+    return record
 
 
 def _earning(market: Market, task: Task, account: str) -> dict[str, Any]:
     seats = [index for index, seat in enumerate(task.seats) if account in (seat.seller, seat.payee)]
-    if seats:
-        role, pay = "seller", task.pay(task.decisions[-1].proposal) if task.decisions else []
-        gained = sum(pay[index] for index in seats) if pay else 0
-    elif account in task.members:
-        role, gained = "aggregator", task.terms.fee * max(len(task.decisions) - 1, 0) // len(task.members)
-    else:
-        role, gained = "buyer", 0
-    return {
+    record = {
         "task": task.id,
-        "role": role,
+        "role": "seller" if seats else "aggregator" if account in task.members else "buyer",
         "state": task.state,
         "token": market.token(task)._asdict(),
-        "earned": gained,
+        "earned": 0,
         "claimable": sum(line.amount for line in owed(task, account)),
         "claimed": sum(line.amount for line in task.lines if line.payee == account and line.claimed_to),
+        "spent": earned(task) + fee_each(task) * len(task.members) if account == task.terms.buyer else 0,
+        "share": None,
+        **dict.fromkeys(COUNTS, 0),
+    }
+    if seats:
+        return record | _as_seller(task, set(seats))
+    return record | _as_member(task, account) if account in task.members else record
+
+
+def _as_seller(task: Task, seats: set[int]) -> dict[str, Any]:
+    """The round under way counts only once it is delivered."""
+    if not task.decisions:
+        return {}
+    last = task.decisions[-1].proposal
+    pay, points = task.pay(last), last.seat_points
+    delivered = sum(len(seats & played.posts.keys()) for played in task.rounds)
+    drawn = sum(len(seats.intersection(task.drawn(played.number))) for played in task.rounds[:-1])
+    return {
+        "earned": sum(pay[seat] for seat in seats),
+        "share": sum(points[seat] for seat in seats) / sum(points) if any(points) else None,
+        "drawn": drawn + len(seats & task.round.posts.keys()),
+        "delivered": delivered,
+    }
+
+
+def _as_member(task: Task, member: str) -> dict[str, Any]:
+    decided = task.rounds[:-1]
+    return {
+        "earned": fee_each(task),
+        "decisions": len(decided),
+        "votes": sum(member in played.voters for played in decided),
+        "faulty": sum(member in played.faulty for played in decided),
     }

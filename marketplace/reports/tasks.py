@@ -1,14 +1,15 @@
 """Tasks: the list, and one in detail. What only IPFS knows is left out when IPFS cannot give it."""
 
 import itertools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from marketplace.library import Library
 from marketplace.messages import Manifest
 from marketplace.task import Round, Task
-from marketplace.terms import BASIS_POINTS, SCORE_SCALE, Phase, from_chain_score
+from marketplace.terms import BASIS_POINTS, NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
 from trainer.data.recipe import Recipe
 from trainer.errors import InputError
 from trainer.verdict import Verdict
@@ -24,8 +25,12 @@ def listing(library: Library, *, state: str | None = None, limit: int = 20, befo
     if state not in (None, "settled", "cancelled"):
         numbers = (number for number in reversed(market.index.unclosed()) if number < end)
     tasks = (task for task in map(market.task, numbers) if state in (None, task.state))
+    return summaries(library, itertools.islice(tasks, limit))
+
+
+def summaries(library: Library, tasks: Iterable[Task]) -> list[dict[str, Any]]:
     with ThreadPoolExecutor(16) as threads:  # a manifest that nobody hosts costs a wait
-        return list(threads.map(lambda task: summary(library, task), itertools.islice(tasks, limit)))
+        return list(threads.map(lambda task: summary(library, task), tasks))
 
 
 def summary(library: Library, task: Task) -> dict[str, Any]:
@@ -41,6 +46,8 @@ def summary(library: Library, task: Task) -> dict[str, Any]:
         "rounds_decided": max(len(decisions) - 1, 0),
         "rounds": terms.rounds,
         "seats": len(task.seats),
+        "max_sellers": terms.max_sellers,
+        "allow_list": terms.allow_list != NO_ALLOW_LIST,
         "seats_left": terms.max_sellers - len(task.seats) if task.phase == Phase.ENROLLING else 0,
         "wants": manifest and _wants(manifest.spec.recipe, manifest.spec.min_samples),
         "metric": manifest and manifest.spec.metric,
@@ -51,14 +58,24 @@ def summary(library: Library, task: Task) -> dict[str, Any]:
 
 
 def detail(library: Library, task: Task) -> dict[str, Any]:
-    terms = task.terms
-    played = [each for each in task.rounds if each.decision or each.posts or each.motions]
+    terms, manifest = task.terms, manifest_of(library, task)
+    spec = manifest.spec if manifest else None
+    under_way = task.phase in (Phase.TRAINING, Phase.DECIDING, Phase.OVERDUE)
+    played = [each for each in task.rounds if each.decision or each.posts or each.motions or under_way]
     with ThreadPoolExecutor(16) as threads:
         history = list(threads.map(lambda each: round_record(library, task, each), played))
     return summary(library, task) | {
         "waiting_for": waiting_for(task),
+        "awaited": _awaited(task),
         "deadline": task.progress.deadline(task.now),
         "least_gain": terms.least_gain / SCORE_SCALE,
+        "pays_from": from_chain_score(task.decisions[0].proposal.best + terms.least_gain) if task.decisions else None,
+        "times": {name: getattr(terms, f"{name}_time") for name in ("enrol", "round", "decide", "keep")},
+        "per_round": terms.per_round,
+        "parameters": spec and spec.graph.parameters,
+        "method": spec and spec.valuation.method,
+        "columns": [*spec.recipe.numbers, *spec.recipe.categories] if spec else [],
+        "classes": list(spec.recipe.classes) if spec else [],
         "fee": terms.fee,
         "stake": terms.stake,
         "bond": terms.bond,
@@ -72,15 +89,15 @@ def detail(library: Library, task: Task) -> dict[str, Any]:
 
 
 def round_record(library: Library, task: Task, played: Round) -> dict[str, Any]:
-    verdict, decision = verdict_of(library, task, played), played.decision
+    (score, left_out), decision = _outcome(library, task, played), played.decision
     return {
         "round": played.number,
         "decided": decision is not None,
-        "score": verdict and verdict.score,
+        "score": score,
         "best_score": decision and from_chain_score(decision.proposal.best),
         "drawn": task.drawn(played.number),
         "posted": sorted(played.posts),
-        "left_out": _left_out(verdict) if verdict else {},
+        "left_out": dict(left_out),
         "votes": [
             {"proposer": motion.proposer, "voters": list(motion.copies), "stands": motion is decision}
             for motion in played.motions
@@ -129,9 +146,31 @@ def _if_readable(read: Callable[[], T]) -> T | None:
         return None
 
 
-def _left_out(verdict: Verdict) -> dict[int, str]:
-    unused = sorted(verdict.findings.keys() - verdict.coefficients.keys())
-    return {seat: verdict.refusals.get(seat) or ", ".join(verdict.findings[seat]) for seat in unused}
+def _outcome(library: Library, task: Task, played: Round) -> tuple[float | None, list[Any]]:
+    """A round's score, and the seats that it left out with the reasons. They are kept, as a report can be megabytes."""
+    if played.decision is None:
+        return None, []
+    index, name = library.market.index, f"outcome/1/{played.decision.proposal.report.hex()}"
+    if (stored := index.recall(name)) is None:
+        if (verdict := verdict_of(library, task, played)) is None:
+            return None, []
+        unused = sorted(verdict.findings.keys() - verdict.coefficients.keys())
+        reasons = [(seat, verdict.refusals.get(seat) or ", ".join(verdict.findings[seat])) for seat in unused]
+        stored = index.remember(name, json.dumps([verdict.score, reasons]).encode())
+    score, left_out = json.loads(stored)
+    return score, left_out
+
+
+def _awaited(task: Task) -> list[str]:
+    """The parties, where they are known, whose transactions would move the task on."""
+    match task.phase:
+        case Phase.ENROLLING:
+            return [member for member in task.terms.committee if member not in task.members]
+        case Phase.TRAINING:
+            return [task.seats[seat].seller for seat in task.drawn(task.round.number) if seat not in task.round.posts]
+        case Phase.DECIDING:
+            return [member for member in task.duty() if member not in task.round.voters]
+    return list(dict.fromkeys(line.payee for line in task.lines if line.amount and line.claimed_to is None))
 
 
 def _wants(recipe: Recipe, least: int) -> str:

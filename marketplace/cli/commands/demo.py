@@ -1,11 +1,17 @@
 """`fedmarket demo`."""
 
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from marketplace.cli.commands.dashboard import wait_for_interrupt
 from marketplace.cli.output import json_option, plain, print_json
 from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.demo.stage import Stage
 
 MARK = ".fedmarket-demo"
 
@@ -16,9 +22,12 @@ MARK = ".fedmarket-demo"
 @click.option("--chain", type=click.Choice(["ganache", "anvil"]), default="ganache", help="Which chain to run.")
 @click.option("--out", type=Path, default="fedmarket-demo", metavar="FOLDER", help="For the data and the model.")
 @click.option("--data-only", is_flag=True, help="Only write the parties' data files, to trade by hand.")
+@click.option("--dashboard", "watched", is_flag=True, help="Watch it in your browser, and keep it up until Ctrl-C.")
 @json_option
-def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, as_json: bool) -> None:
+def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, watched: bool, as_json: bool) -> None:
     """Run a whole trade on MNIST, with each party a process of its own, on a private chain and IPFS node."""
+    if data_only and watched:
+        raise InputError("--data-only starts no trade for --dashboard to show; drop one of them")
     _claim_folder(out, sellers)
     if data_only:
         from marketplace.demo.digits import deal
@@ -29,20 +38,37 @@ def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, as_j
     from marketplace.demo.stage import Stage
 
     click.echo(f"starting {chain} and IPFS", err=True)
-    with Stage(chain, sellers) as stage:
-        from marketplace.cli.display import print_gas, print_payouts
+    with Stage(chain, sellers) as stage, ExitStack() as running:
         from marketplace.demo import trade
 
+        url = _open_dashboard(stage, running) if watched else None
         result = trade.run(stage, out, rounds, sellers)
-    if as_json:
-        return print_json(result)
+        (print_json if as_json else _print)(result)
+        if url:
+            click.echo(f"The dashboard stays at {url} until Ctrl-C, which also ends the private chain.", err=True)
+            wait_for_interrupt()
+    return None
+
+
+def _open_dashboard(stage: "Stage", running: ExitStack) -> str:
+    from marketplace.chain import Chain
+    from marketplace.dashboard.server import serving
+    from marketplace.market import Market
+
+    url = running.enter_context(serving(Market(Chain(stage.profile, stage.home))))
+    click.echo(f"the dashboard is at {url}", err=True)
+    click.launch(url)
+    return url
+
+
+def _print(result: dict[str, Any]) -> None:
+    from marketplace.cli.display import print_gas, print_payouts
+
     click.echo()
     print_payouts(result, {seller["address"]: seller["name"] for seller in result["sellers"]})
     click.echo()
     print_gas(result["gas"], ("contract",), {}, "")
-    return click.echo(
-        plain(f"Accuracy on 10,000 unseen images: {result['test_score']:.4f}. The model is {result['model']}.")
-    )
+    click.echo(plain(f"Accuracy on 10,000 unseen images: {result['test_score']:.4f}. The model is {result['model']}."))
 
 
 def _claim_folder(out: Path, sellers: int) -> None:

@@ -1,18 +1,24 @@
 """`fedmarket report`: what a task cost and paid."""
 
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from marketplace.cli.options import Amount, network_options, open_library, task_argument
-from marketplace.cli.output import json_option, print_csv, print_json
+from marketplace.cli.output import json_option, plain, print_csv, print_json
+from trainer.errors import InputError
 
 if TYPE_CHECKING:
+    from marketplace.library import Library
     from marketplace.profile import Profile
+    from marketplace.task import Task
 
 GROUPS = ("contract", "function", "sender")
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+html_option = click.option("--html", type=Path, metavar="FILE", help="Also write one self-contained page with charts.")
+force_option = click.option("--force", is_flag=True, help="Replace that file even if it is not an earlier report.")
 
 
 @click.group()
@@ -29,6 +35,8 @@ def report() -> None:
 @network_options
 @json_option
 @csv_option
+@html_option
+@force_option
 def gas(
     number: int,
     by: str | None,
@@ -38,14 +46,19 @@ def gas(
     profile: "Profile",
     as_json: bool,
     as_csv: bool,
+    html: Path | None,
+    force: bool,
 ) -> None:
     """Gas from the receipts, by contract, function and sender, beside the paper's Table II."""
     from marketplace import keys
     from marketplace.cli.display import print_gas
     from marketplace.reports.gas import gas_report
 
-    market = open_library(profile).market
-    result = gas_report(market, market.task(number), gwei=gwei, ether_price=ether_price)
+    library = open_library(profile)
+    task = library.market.task(number)
+    result = gas_report(library.market, task, gwei=gwei, ether_price=ether_price)
+    if html:
+        _write_page(html, force, "gas", library, task, gas=result, gwei=gwei, currency=currency)
     if as_json:
         print_json(result | {"currency": None if ether_price is None else currency})
     elif as_csv:
@@ -59,17 +72,34 @@ def gas(
 @network_options
 @json_option
 @csv_option
-def payouts(number: int, profile: "Profile", as_json: bool, as_csv: bool) -> None:
+@html_option
+@force_option
+def payouts(number: int, profile: "Profile", as_json: bool, as_csv: bool, html: Path | None, force: bool) -> None:
     """Each seller's value, share and tokens. JSON and CSV count tokens in base units."""
     from marketplace import keys
     from marketplace.cli.display import print_payouts
     from marketplace.reports import payouts as reports
 
     library = open_library(profile)
-    result = reports.payouts(library, library.market.task(number))
+    task = library.market.task(number)
+    result = reports.payouts(library, task)
+    if html:
+        _write_page(html, force, "payouts", library, task, payouts=result)
     if as_json:
         print_json(result)
     elif as_csv:
         print_csv([seller | {"reasons": "; ".join(seller["reasons"])} for seller in result["sellers"]])
     else:
         print_payouts(result, keys.names())
+
+
+def _write_page(path: Path, force: bool, kind: str, library: "Library", task: "Task", **records: Any) -> None:
+    from marketplace import keys
+    from marketplace.dashboard.rendering import is_report, report_file
+
+    if path.exists() and not (force or is_report(path)):
+        raise InputError(f"{path} exists and is no report; name another file, or pass --force to replace it")
+    page = report_file(kind, library, task, keys.names(), **records)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8")
+    click.echo(plain(f"Wrote {path}."), err=True)

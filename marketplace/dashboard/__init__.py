@@ -1,0 +1,1 @@
+"""The market as web pages: served live on loopback, or written to one file as a report."""

@@ -1,0 +1,89 @@
+"""Where a chart's marks go. Lengths that follow the page's width are percentages, so text keeps its size on a phone."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from marketplace.reports.wording import Record
+
+SOURCES, DESTINATIONS = ("budget", "fees", "stakes", "bonds"), ("sellers", "committee", "buyer", "escrow")
+FLOW_HEIGHT, NODE_HEIGHT, NODE_GAP, THINNEST = 130, 34, 10, 1.5  # pixels
+
+
+def percent(part: float, whole: float) -> float:
+    return round(min(max(100 * part / whole, 0), 100), 2) if whole else 0
+
+
+def ticks(low: float, high: float, count: int = 4) -> list[float]:
+    """About `count` round steps that cover the range."""
+    span = max(high - low, abs(high) * 1e-4) or 1
+    unit = 10.0 ** math.floor(math.log10(span / count))
+    step = next(unit * factor for factor in (1, 2, 2.5, 5, 10, 20) if unit * factor * count >= span)
+    first = math.floor(low / step + 1e-9)
+    return [float(f"{step * n:.10g}") for n in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
+
+
+def score_plot(task: Record) -> dict[str, Any]:
+    """The range is that of the goal and the best scores, so that one wild round cannot flatten the rest."""
+    rounds = [played for played in task["history"] if played["decided"]]
+    rules = {"target": task["target"], "baseline": task["baseline"]}
+    values = [*rules.values(), *(played["best_score"] for played in rounds)]
+    low, high = min(values), max(values)
+    near = [
+        each["score"]
+        for each in rounds
+        if each["score"] is not None and 2 * low - high <= each["score"] <= 2 * high - low
+    ]
+    levels = ticks(min(values + near), max(values + near))
+    last = min(task["rounds"], max(2 * len(rounds), 10))
+
+    def y(score: float) -> float:
+        return percent(levels[-1] - score, levels[-1] - levels[0])
+
+    def marks(name: str) -> list[dict[str, Any]]:
+        known = [played for played in rounds if played[name] is not None]
+        return [{"x": percent(each["round"], last), "y": y(each[name]), "round": each} for each in known]
+
+    return {
+        "levels": [(level, y(level)) for level in levels],
+        "steps": [(int(step), percent(step, last)) for step in ticks(0, last, 5) if step <= last and step % 1 == 0],
+        "rules": [(name, y(score)) for name, score in rules.items()],
+        "best": marks("best_score"),
+        "dots": [mark for mark in marks("score") if levels[0] <= mark["round"]["score"] <= levels[-1]],
+    }
+
+
+class Node(NamedTuple):
+    name: str
+    tokens: int
+    top: float
+    height: float
+
+
+def flow_plot(flows: Sequence[Record]) -> dict[str, Any]:
+    """A Sankey diagram in which even the smallest flow can be seen, and no labels overlap."""
+    total = sum(flow["tokens"] for flow in flows)
+    flows = sorted(flows, key=lambda flow: (SOURCES.index(flow["source"]), DESTINATIONS.index(flow["to"])))
+    widths = [max(FLOW_HEIGHT * flow["tokens"] / total, THINNEST) for flow in flows]
+
+    def column(side: str, order: Sequence[str]) -> tuple[list[Node], float]:
+        nodes, top = [], 0.0
+        for name in order:
+            if own := [place for place, flow in enumerate(flows) if flow[side] == name]:
+                height = sum(widths[place] for place in own)
+                room = max(height, NODE_HEIGHT)
+                nodes.append(
+                    Node(name, sum(flows[place]["tokens"] for place in own), top + (room - height) / 2, height)
+                )
+                top += room + NODE_GAP
+        return nodes, top - NODE_GAP
+
+    (left, left_height), (right, right_height) = column("source", SOURCES), column("to", DESTINATIONS)
+    free, ribbons = {node.name: node.top for node in left + right}, []
+    for flow, width in zip(flows, widths, strict=True):
+        start, end = free[flow["source"]], free[flow["to"]]
+        path = f"M0 {start:.1f}C50 {start:.1f} 50 {end:.1f} 100 {end:.1f}v{width:.1f}"
+        path += f"C50 {end + width:.1f} 50 {start + width:.1f} 0 {start + width:.1f}z"
+        ribbons.append({**flow, "path": path})
+        free[flow["source"]], free[flow["to"]] = start + width, end + width
+    return {"left": left, "right": right, "ribbons": ribbons, "height": math.ceil(max(left_height, right_height))}

@@ -1,0 +1,92 @@
+"""What the pages read. No slow node and no lost file holds a page up: the late part is None until it arrives."""
+
+import time
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from marketplace.dashboard.errands import Errands
+from marketplace.errors import Unavailable
+from marketplace.library import Library
+from marketplace.market import Market
+from marketplace.reports.census import Census, census
+from marketplace.reports.gas import gas_report
+from marketplace.reports.payouts import history
+from marketplace.storage import Missing, Storage
+from marketplace.task import Task
+
+T = TypeVar("T")
+RETRY = 10  # seconds until what failed is tried again
+POLL = 4  # seconds between questions to a node that is not one for development, however many pages are open
+
+
+class Monitor:
+    def __init__(self, market: Market) -> None:
+        self.market = market
+        self._readings, self._downloads = Errands(), Errands()
+        self.library = _HastyLibrary(market, self._downloads)
+        self.block = market.refresh(POLL)
+        self.outage: str | None = None
+
+    def refresh(self) -> None:
+        """While the node is out, pages show what is known."""
+        age = 0 if self.market.development else POLL
+
+        def catch_up() -> None:
+            try:
+                self.block, self.outage = self.market.refresh(age), None
+            except Unavailable as error:
+                self.outage = str(error)
+
+        self._readings.result("block", time.monotonic(), catch_up)
+
+    def task(self, number: int) -> Task:
+        task = self.market.task(number)
+        return task if self.outage else self.market.pass_deadline(task)
+
+    def census(self) -> Census | None:
+        counted = self._late("census", self.block, lambda: census(self.market, self.block.timestamp))
+        if counted and counted.next_due:
+            self.task(counted.next_due)  # on an idle development chain, this is what lets its deadline pass
+        return counted
+
+    def gas(self, task: Task) -> dict[str, Any] | None:
+        return self._late(("gas", task.id), task.events[-1], lambda: gas_report(self.market, task))
+
+    def history(self, account: str) -> dict[str, Any] | None:
+        return self._late(("history", account), self.block, lambda: history(self.market, account))
+
+    def close(self) -> None:
+        self._readings.close()
+        self._downloads.close()
+
+    def _late(self, key: Hashable, version: object, work: Callable[[], T]) -> T | None:
+        try:
+            return self._readings.result(key, version, work)
+        except Unavailable:
+            self._readings.forget(key)
+            raise
+
+
+class _HastyLibrary(Library):
+    def __init__(self, market: Market, downloads: Errands) -> None:
+        super().__init__(market)
+        self._downloads = downloads
+
+    @cached_property
+    def storage(self) -> Storage:
+        return _HastyStorage(self.market.chain.profile.require("ipfs"), self._downloads)
+
+
+class _HastyStorage(Storage):
+    def __init__(self, api: str, downloads: Errands) -> None:
+        super().__init__(api)
+        self._downloads = downloads
+
+    def get(self, file: bytes, limit: int) -> bytes:
+        key, fetch = (file, limit), super().get
+        content = self._downloads.result(key, time.monotonic() // RETRY, lambda: fetch(file, limit))
+        if content is None:
+            raise Missing("IPFS is still looking for it")
+        self._downloads.forget(key)  # the library keeps what it has checked
+        return content

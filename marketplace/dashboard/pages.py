@@ -1,0 +1,156 @@
+"""The dashboard's addresses, and what each shows."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlencode
+
+from flask import Blueprint, abort, current_app, redirect, request
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+from marketplace import addresses
+from marketplace.dashboard import actions
+from marketplace.dashboard.monitor import Monitor
+from marketplace.dashboard.rendering import page_of, render
+from marketplace.errors import Unavailable
+from marketplace.party import owed
+from marketplace.reports import payouts, tasks
+from trainer.errors import InputError
+
+GROUPS = {
+    "enrolling": ("enrolling",),
+    "running": ("training", "deciding"),
+    "to close": ("finished", "overdue", "failed"),
+    "settled": ("settled",),
+    "cancelled": ("cancelled",),
+}
+
+pages = Blueprint("pages", __name__)
+
+
+@pages.get("/")
+def market() -> str:
+    monitor, group = _refreshed(), request.args.get("state")
+    if group is not None and group not in GROUPS:
+        abort(404, f"Tasks are {', '.join(GROUPS)}.")
+    census, total = monitor.census(), monitor.market.index.count()
+    grouped = census and {name: [n for state in states for n in census.tasks[state]] for name, states in GROUPS.items()}
+    numbers = range(total, 0, -1) if group is None else sorted(grouped[group], reverse=True) if grouped else None
+    page = None if numbers is None else page_of(numbers, _page_number("page"))
+    return _page(
+        "market.html",
+        group=group,
+        counts={name: len(grouped[name]) if grouped else None for name in GROUPS},
+        total=total,
+        page=page,
+        tasks=tasks.summaries(monitor.library, map(monitor.market.task, page.rows)) if page else [],
+    )
+
+
+@pages.get("/task/<int:number>")
+def task(number: int) -> str:
+    monitor, wallet = _refreshed(), _wallet()
+    if not 0 < number <= monitor.market.index.count():
+        abort(404, f"This market has no task {number}. This page will show it as soon as it is published.")
+    found, gas, gas_problem = monitor.task(number), None, None
+    try:
+        gas = monitor.gas(found)
+    except Unavailable as error:
+        gas_problem = str(error)
+    return _page(
+        "task.html",
+        task=tasks.detail(monitor.library, found),
+        payouts=payouts.payouts(monitor.library, found),
+        gas=gas,
+        gas_problem=gas_problem,
+        actions=actions.offered(found, wallet),
+        owed=sum(line.amount for line in owed(found, wallet)) if wallet else None,
+    )
+
+
+@pages.get("/account/<text>")
+def account(text: str) -> str:
+    try:
+        address = addresses.checked(text)
+    except ValueError as error:
+        abort(404, f"That is no account: {error}.")
+    monitor = _refreshed()
+    history = monitor.history(address)
+    records = sorted(history["tasks"], key=lambda record: not record["claimable"]) if history else []
+    page = page_of(records, _page_number("page"))
+    shown = tasks.summaries(monitor.library, (monitor.market.task(record["task"]) for record in page.rows))
+    return _page("account.html", address=address, history=history, page=page, tasks=shown)
+
+
+@pages.get("/find")
+def find() -> ResponseReturnValue:
+    text = request.args.get("q", "").strip().removeprefix("#")
+    if text.isascii() and text.isdecimal() and len(text) < 19:
+        return redirect(f"/task/{text}")
+    address = next((address for address, name in _names().items() if name == text), text)
+    if not addresses.PATTERN.fullmatch(address):
+        abort(404, "Search for a task's number, an address, or the name of one of your accounts.")
+    return redirect(f"/account/{address}")
+
+
+@pages.post("/transactions")
+def transactions() -> ResponseReturnValue:
+    if not request.is_json:  # another site's page can post JSON only with this server's consent, which it never gives
+        abort(415, "Send JSON.")
+    order = actions.Order.parse(request.get_data(), "the request")
+    return {"transactions": actions.transactions(_monitor().market, order)}
+
+
+@pages.app_errorhandler(HTTPException)
+@pages.app_errorhandler(InputError)
+def problem(error: HTTPException | InputError) -> ResponseReturnValue:
+    if isinstance(error, HTTPException):
+        status, text = error.code or 500, error.description
+    else:
+        status, text = 503 if isinstance(error, Unavailable) else 400, str(error)
+    if request.method == "POST" or (request.url_rule is None and status == 400):  # a foreign Host is told nothing
+        return {"error": text}, status
+    return _page("problem.html", status=status, text=text), status
+
+
+def _page(template: str, **context: Any) -> str:
+    monitor = _monitor()
+    return render(
+        template,
+        _names(),
+        live=True,
+        chain=monitor.market.chain.id,
+        market=monitor.market.address,
+        block=monitor.block.number,
+        now=monitor.market.clock(),
+        outage=monitor.outage,
+        wallet=_wallet(),
+        page_number=_page_number,
+        page_link=lambda name, number: "?" + urlencode(request.args.to_dict() | {name: number}),
+        **context,
+    )
+
+
+def _page_number(name: str) -> int:
+    return request.args.get(name, 1, type=int)
+
+
+def _wallet() -> str | None:
+    """The account that the browser's wallet shows. It proves nothing, and only chooses which buttons appear."""
+    with suppress(ValueError):
+        return addresses.checked(request.headers.get("X-Wallet", ""))
+    return None
+
+
+def _refreshed() -> Monitor:
+    _monitor().refresh()
+    return _monitor()
+
+
+def _monitor() -> Monitor:
+    return current_app.config["MONITOR"]
+
+
+def _names() -> Mapping[str, str]:
+    return current_app.config["NAMES"]

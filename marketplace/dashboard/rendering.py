@@ -1,0 +1,107 @@
+"""The templates, which the live pages and the report files share. Whatever they print is escaped."""
+
+import base64
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from marketplace.dashboard import charts
+from marketplace.library import Library
+from marketplace.offer import duration_text
+from marketplace.reports import tasks
+from marketplace.reports.wording import amount
+from marketplace.task import Task
+from marketplace.tokens import Token
+
+PAGE_SIZE = 20
+GENERATOR = '<meta name="generator" content="fedmarket report 1">'
+UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
+
+
+class Page(NamedTuple):
+    rows: Sequence[Any]
+    number: int
+    pages: int
+    total: int
+
+
+def page_of(rows: Sequence[Any], number: int = 1, size: int = PAGE_SIZE) -> Page:
+    """The nearest page that there is."""
+    pages = max(math.ceil(len(rows) / size), 1)
+    number = min(max(number, 1), pages)
+    return Page(rows[(number - 1) * size : number * size], number, pages, len(rows))
+
+
+def render(template: str, names: Mapping[str, str], **context: Any) -> str:
+    return _environment().get_template(template).render(names=names, **context)
+
+
+def report_file(kind: str, library: Library, task: Task, names: Mapping[str, str], **records: Any) -> str:
+    """One document with no script and no link, whose policy lets in its own style and nothing else."""
+    style = (files(str(__package__)) / "static" / "style.css").read_text(encoding="utf-8")
+    return render(
+        "report.html",
+        names,
+        live=False,
+        wallet=None,
+        kind=kind,
+        generator=Markup(GENERATOR),
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        chain=library.market.chain.id,
+        market=library.market.address,
+        now=task.now,
+        task=(tasks.summary if kind == "gas" else tasks.detail)(library, task),
+        **records,
+    )
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return GENERATOR.encode() in file.read(256)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(str(__package__)),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {"charts": charts, "page_of": page_of}
+    environment.filters |= {
+        "count": "{:,}".format,
+        "share": "{:.1%}".format,
+        "score": _score,
+        "brief": lambda number: f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number else "0",
+        "amount": lambda units, token: f"{amount(units, token):,f}",
+        "exact": lambda units, token: f"{Token(**token).whole(units):f}",
+        "short": lambda address: f"{address[:6]}…{address[-4:]}",
+        "duration": duration_text,
+        "left": _time_left,
+        "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC",
+    }
+    return environment
+
+
+def _score(value: float | None) -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _time_left(seconds: float) -> str:
+    return next(
+        (f"{seconds // size:.0f} {unit}" for unit, size in UNITS if seconds >= 2 * size), f"{max(seconds, 0):.0f} s"
+    )

@@ -1,0 +1,22 @@
+"""Amounts as people read them, in the terminal and on pages."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from marketplace.tokens import Token
+
+Record = Mapping[str, Any]
+SHOWN_DIGITS = 4
+
+
+def amount(units: int | None, token: Record) -> Decimal | None:
+    """Whole tokens, cut to what a reader takes in. JSON and CSV are exact."""
+    if units is None:
+        return None
+    hidden = max(min(token["decimals"] - SHOWN_DIGITS, len(str(units)) - SHOWN_DIGITS), 0)
+    return Token(**token).whole(units - units % 10**hidden)
+
+
+def money(units: int | None, token: Record) -> str | None:
+    return None if units is None else f"{amount(units, token):,f} {token['symbol']}"

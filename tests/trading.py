@@ -134,6 +134,7 @@ class Trade:
         while not (result := condition()):
             assert time.monotonic() < deadline, "timed out"
             assert not [name for name, process in self.processes.items() if process.exitcode], "a daemon failed"
+            assert not [name for name in self.processes if "Traceback" in self.log(name)], "a daemon hit a bug"
             time.sleep(0.1)
         return result
 

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from trainer.errors import InputError
 
+MAX_PROBLEM = 400
+
 
 class Schema(BaseModel):
     """An immutable record that refuses unknown fields and numbers that are not finite."""
@@ -21,7 +23,8 @@ class Schema(BaseModel):
         try:
             return cls.model_validate_json(raw) if isinstance(raw, bytes) else cls.model_validate(raw)
         except ValidationError as error:
-            raise InputError(f"{source}: {_first_problem(error, list(cls.model_fields))}") from None
+            problem = _first_problem(error, list(cls.model_fields))[:MAX_PROBLEM]  # it may quote another party
+            raise InputError(f"{source}: {''.join(c if c.isprintable() else ' ' for c in problem)}") from None
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()

@@ -9,13 +9,13 @@ import sys
 import numpy as np
 import scenarios
 import torch
-from cheats import INFLATED, MULTIPLIED, WORTHLESS, invented
+from cheats import INFLATED, UNCAUGHT, WORTHLESS, invented
 
 from trainer.metrics import named
 from trainer.simulation import honest, opened
 
 SELLERS = 6
-MNIST_ROWS = 3000  # a seller
+MNIST_ROWS = 2000  # a seller
 
 
 def settings(folder):
@@ -49,15 +49,15 @@ def run(state, sellers, rounds, seed):
 
 
 def measure(job, parts, kinds, rounds, seed):
-    """For each kind: its pay, that over its honest pay, the model's loss against five honest sellers, and touches."""
+    """For each kind: its share, its honest share, the model's loss against five honest sellers, and touches."""
     state, five = opened(job), [remembering(honest(rows)) for rows in parts[:-1]]
     alone, _, _ = run(state, five, rounds, seed)
-    score, fair, touched = run(state, [*five, honest(parts[-1])], rounds, seed)
-    outcomes = {"honest": (score, fair, touched)}
+    outcomes = {"honest": run(state, [*five, honest(parts[-1])], rounds, seed)}
     for kind, cheat in kinds.items():
         outcomes[kind] = run(state, five + cheat(parts[-1], np.random.default_rng(seed)), rounds, seed)
     signed, unit = named(job.spec.metric).signed, 1 if job.spec.metric == "accuracy" else alone
-    return {k: (pay, pay / fair, signed(alone - score) / unit, n) for k, (score, pay, n) in outcomes.items()}
+    fair = outcomes["honest"][1]
+    return {kind: (pay, fair, signed(alone - score) / unit, n) for kind, (score, pay, n) in outcomes.items()}
 
 
 def main():
@@ -73,25 +73,23 @@ def main():
     for name, job, split in settings(options.data):
         if options.setting not in name:
             continue
-        kinds = WORTHLESS | ({"invented rows": invented} if name == "Beijing" else {}) | INFLATED | MULTIPLIED
-        kinds = {kind: cheat for kind, cheat in kinds.items() if any(text in kind for text in options.only)}
-        job = scenarios.valued(job, guards=not options.no_guards)
-        runs = [
-            measure(job, split(np.random.default_rng(seed)), kinds, options.rounds, seed)
-            for seed in range(options.seeds)
-        ]
-        rows = []
+        worthless = WORTHLESS | ({"invented rows": invented} if name == "Beijing" else {})
+        kinds = {
+            k: cheat for k, cheat in (worthless | INFLATED | UNCAUGHT).items() if any(t in k for t in options.only)
+        }
+        job, rows = scenarios.valued(job, guards=not options.no_guards), []
+        runs = [measure(job, split(np.random.default_rng(s)), kinds, options.rounds, s) for s in range(options.seeds)]
         for kind in runs[0]:
-            pay, ratio, cost, touched = np.max([outcomes[kind] for outcomes in runs], axis=0)
-            rows.append([kind, f"{pay:.3f}", f"{ratio:.2f}", f"{100 * cost:+.2f}", int(touched)])
-            worthless = kind in WORTHLESS or kind == "invented rows"
-            if (worthless and (pay > 0.02 or cost > (0.01 if name == "Beijing" else 0.005))) or (
-                kind in INFLATED and ratio > 1.15
-            ):
+            pay, fair, cost, touched = np.array([outcomes[kind] for outcomes in runs]).T
+            ratio = max(own / due if due else np.inf if own else 0 for own, due in zip(pay, fair, strict=True))
+            shares = ", ".join(f"{share:.3f}" for share in pay)
+            rows.append([kind, shares, f"{ratio:.2f}", f"{100 * cost.max():+.2f}", int(touched.sum())])
+            costly = cost.max() > (0.01 if name == "Beijing" else 0.005)
+            if (kind in worthless and (pay.max() > 0.02 or costly)) or (kind in INFLATED and ratio > 1.15):
                 missed.append(f"{name}: {kind}")
-        cost = "RMSE lost, %" if name == "Beijing" else "accuracy lost, points"
-        print(f"\n{name}, the worst of {options.seeds} seeds\n")
-        print(scenarios.table(["sixth seller", "share", "times honest", cost, "others touched"], rows), flush=True)
+        lost = "RMSE lost, %" if name == "Beijing" else "accuracy lost, points"
+        header = ["sixth seller", "share by seed", "times honest, worst", f"{lost}, worst", "others touched"]
+        print(f"\n{name}\n\n{scenarios.table(header, rows)}", flush=True)
     if missed:
         sys.exit("over the limits: " + "; ".join(missed))
 

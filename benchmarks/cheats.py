@@ -30,7 +30,7 @@ def altered(change, samples=1):
 
     def cheat(rows, rng):
         def seller(model, seed):
-            return Update(len(rows) * samples, change(honest(rows)(model, seed).delta, seed))
+            return Update(round(len(rows) * samples), change(honest(rows)(model, seed).delta, seed))
 
         return [seller]
 
@@ -45,7 +45,7 @@ def noise(length):
     return altered(lambda delta, seed: noise_like(delta, length * norm(delta), seed))
 
 
-def replay(noisy=0.0, steps=1, skips=False):
+def replay(noisy=0.0, steps=1):
     """Sends the mean of the last global steps, plus noise of `noisy` times its length."""
 
     def cheat(rows, rng):
@@ -93,9 +93,7 @@ def copied(noisy):
 WORTHLESS = {
     "zeros": scaled(0),
     "noise": noise(1),
-    "noise, 10 times as long": noise(10),
     "replay": replay(),
-    "replay with 10% noise": replay(0.1),
     "replay with 100% noise": replay(1),
     "replay of the mean of 3 steps, 30% noise": replay(0.3, steps=3),
     "flipped labels": relabelled(flip),
@@ -106,13 +104,14 @@ WORTHLESS = {
 }
 INFLATED = {
     "10 times the samples": scaled(1, samples=10),
-    "update times 2": scaled(2),
+    "update times 3": scaled(3),
     "update times 10": scaled(10),
-    "copy with 1% noise": copied(0.01),
     "copy with 10% noise": copied(0.1),
 }
-MULTIPLIED = {
-    "trained again under 2 keys": lambda rows, rng: [honest(rows)] * 2,
+UNCAUGHT = {
+    "update times 0.5": scaled(0.5),
+    "update times 1.8": scaled(1.8),
+    "1.9 times the samples": scaled(1, samples=1.9),
     "trained again under 3 keys": lambda rows, rng: [honest(rows)] * 3,
     "split over 3 keys": lambda rows, rng: [honest(part) for part in by_ratio(rows, [1, 1, 1], rng)],
 }

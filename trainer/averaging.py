@@ -9,7 +9,7 @@ import torch
 from trainer.checkpoint import Checkpoint
 from trainer.tensors import Weights
 from trainer.update import Update
-from trainer.verdict import WHOLE
+from trainer.verdict import WHOLE, Finding
 
 BLOCK = 2**16
 MOST_OVER_MEDIAN = 2
@@ -47,15 +47,13 @@ def norm(delta: Weights) -> float:
     return sum(block.double().square().sum().item() for block in blocks) ** 0.5
 
 
-def capped(amounts: Mapping[int, float]) -> dict[int, float]:
-    """Each seat's amount, held to twice the median."""
-    most = MOST_OVER_MEDIAN * median(amounts.values()) if amounts else 0
-    return {seat: min(amount, most) for seat, amount in amounts.items()}
-
-
-def sample_weights(updates: Mapping[int, Update], guarded: bool) -> dict[int, float]:
-    """Each update's part of the average, from the samples that it claims."""
-    claimed: dict[int, float] = {seat: update.samples for seat, update in updates.items()}
-    counted = capped(claimed) if guarded else claimed
+def sample_weights(updates: Mapping[int, Update], findings: Mapping[int, tuple[Finding, ...]]) -> dict[int, float]:
+    """Each update's part of the average, from the samples that it claims and the caps that the guards found for it."""
+    counted: dict[int, float] = {seat: update.samples for seat, update in updates.items()}
+    usual = median(counted.values()) if counted else 0
+    for seat in counted:
+        for finding, most in ((Finding.CAPPED, MOST_OVER_MEDIAN * usual), (Finding.OVERCLAIMED, usual)):
+            if finding in findings.get(seat, ()):
+                counted[seat] = min(counted[seat], most)
     total = sum(counted.values())
     return {seat: count / total for seat, count in counted.items()}

@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from trainer.averaging import MOST_OVER_MEDIAN, capped, norm, sample_weights
+from trainer.averaging import MOST_OVER_MEDIAN, norm, sample_weights
 from trainer.probe import BLOWN_UP, Look, Probe, advantage
 from trainer.sketch import SHORTEST_PIECE, beyond, directions, kinship, sketch
 from trainer.state import Record, State
@@ -21,6 +21,7 @@ from trainer.update import Update
 from trainer.verdict import WHOLE, Finding, Verdict
 
 OVERSIZED = 10_000  # times the median length
+CLIPPED_TO = math.sqrt(2)  # the length that twice the median's steps would give
 FAR_BELOW = 0.25  # of the median seller's figure
 LIKE_NOISE = 1.6  # kinship
 NEAR = 0.2  # radians between two updates' effects on the predictions
@@ -39,20 +40,21 @@ def screen(
 ) -> tuple[dict[int, int], Findings]:
     """The coefficients of the updates that are kept, and what was found of each update."""
     if not (updates and state.spec.valuation.guards):
-        weights = sample_weights(updates, guarded=False)
+        weights = sample_weights(updates, {})
         return {seat: max(1, round(WHOLE * weight)) for seat, weight in weights.items()}, {}
     screening = _Screening(state, updates, seed, proposed)
     for guard in (
         screening.drop_by_length,
         screening.drop_stale,
+        screening.clip,
         screening.drop_copies,
         screening.drop_unproven,
         screening.drop_harmful,
-        screening.note_limits,
+        screening.cap,
     ):
         if screening.kept:
             guard()
-    factors = screening.factors(screening.kept)
+    factors = screening.factors()
     return {seat: max(1, round(WHOLE * factor)) for seat, factor in factors.items()}, screening.findings
 
 
@@ -68,6 +70,7 @@ class _Screening:
         self.lengths = {seat: norm(self._learned(seat)) for seat in self.kept}
         self.new: dict[int, np.ndarray] = {}  # sketches without the earlier global steps
         self.fresh: dict[int, float] = {}  # the margin by which an update is not noise
+        self.clips: dict[int, float] = {}
         self.skills: dict[int, float] = {}  # of the seller's own model
 
     @cached_property
@@ -107,10 +110,25 @@ class _Screening:
             if not self._drop(seat, Finding.REPLAY, replay):
                 self._drop(seat, Finding.NOISE, noise)
 
+    def clip(self) -> None:
+        """An update far over the median's length is cut well below the limit, so that going over it does not pay.
+
+        An honest update's length grows about as the square root of its steps, which checks the samples that it claims.
+        """
+        steps = {seat: self.state.spec.training.steps(self.updates[seat].samples) for seat in self.kept}
+        usual, usual_steps = median(self.lengths[seat] for seat in self.kept), median(steps.values())
+        for seat in self.kept:
+            length, work = self.lengths[seat] / usual, steps[seat] / usual_steps
+            scaled = self._note(seat, Finding.SCALED, _over(length, MOST_OVER_MEDIAN * math.sqrt(max(work, 1))))
+            clipped = scaled or self._note(seat, Finding.CLIPPED, _over(length, MOST_OVER_MEDIAN))
+            self.clips[seat] = CLIPPED_TO / length if clipped else 1.0
+            if work > MOST_OVER_MEDIAN:
+                self._note(seat, Finding.OVERCLAIMED, _over(min(work**0.25, MOST_OVER_MEDIAN), length))
+
     def drop_copies(self) -> None:
         """A copy changes the predictions as its original does, and what sets it apart is either tiny or noise."""
-        seats, clips, effects = list(self.kept), self._clips(self.kept), []
-        for seat, own in zip(seats, self.probe.looks([{seat: clips[seat]} for seat in seats]), strict=True):
+        seats, effects = list(self.kept), []
+        for seat, own in zip(seats, self.probe.looks([{seat: self.clips[seat]} for seat in seats]), strict=True):
             self.skills[seat] = own.skill
             effects.append(sketch({"outputs": own.outputs - self.now.outputs}, self.state.judge.secret))
         if len(seats) < 2:
@@ -153,9 +171,9 @@ class _Screening:
         doubted = [seat for seat in self.kept if doubts[seat] >= -1 or seat in suspects]
         if not doubted:
             return
-        factors, clips = self.factors(self.kept), self._clips(self.kept)
+        factors = self.factors()
         others = {seat: factor for seat, factor in factors.items() if seat not in doubted}
-        mixes = [mix for seat in doubted for mix in ({seat: clips[seat]}, others | {seat: factors[seat]})]
+        mixes = [mix for seat in doubted for mix in ({seat: self.clips[seat]}, others | {seat: factors[seat]})]
         looks = self.probe.looks([others, *mixes])
         without = next(looks).losses
         for seat in doubted:
@@ -171,7 +189,7 @@ class _Screening:
         """While the average is much worse than the round's model, drop updates whose absence repairs much of that."""
         rounding, much = self.probe.rounding, max(self.probe.noise, HARM * abs(self.now.skill))
         while len(self.kept) > 1:
-            factors = self.factors(self.kept)
+            factors = self.factors()
             skill = next(self.probe.looks([factors])).skill
             if (damaged := _over(self.now.skill - skill, much, rounding)) < -1:
                 return
@@ -186,33 +204,29 @@ class _Screening:
             if not sum(self._drop(seat, Finding.HARMFUL, margin) for seat, margin in margins.items()):
                 return
 
-    def note_limits(self) -> None:
-        usual = median(self.lengths[seat] for seat in self.kept)
-        counted = capped({seat: self.updates[seat].samples for seat in self.kept})
+    def cap(self) -> None:
+        usual = median(self.updates[seat].samples for seat in self.kept)
         for seat in self.kept:
-            if self._holds(seat, Finding.CLIPPED, _over(self.lengths[seat] / usual, MOST_OVER_MEDIAN, 1e-6)):
-                self.findings[seat] = (Finding.CLIPPED,)
-            if counted[seat] < self.updates[seat].samples:
-                self.findings[seat] = (*self.findings.get(seat, ()), Finding.CAPPED)
+            if Finding.OVERCLAIMED not in self.findings.get(seat, ()):
+                self._note(seat, Finding.CAPPED, 2 if self.updates[seat].samples > MOST_OVER_MEDIAN * usual else -2)
 
-    def factors(self, seats: list[int]) -> dict[int, float]:
-        weights, clips = sample_weights({seat: self.updates[seat] for seat in seats}, guarded=True), self._clips(seats)
-        return {seat: weights[seat] * clips[seat] for seat in seats}
-
-    def _clips(self, seats: list[int]) -> dict[int, float]:
-        allowed = capped({seat: self.lengths[seat] for seat in seats})
-        return {seat: allowed[seat] / self.lengths[seat] for seat in seats}
+    def factors(self) -> dict[int, float]:
+        caps = {seat: (*self.findings.get(seat, ()), Finding.CAPPED) for seat in self.kept}
+        weights = sample_weights({seat: self.updates[seat] for seat in self.kept}, caps)
+        return {seat: weight * self.clips[seat] for seat, weight in weights.items()}
 
     def _learned(self, seat: int) -> Weights:
         return {name: self.updates[seat].delta[name] for name in self.state.spec.graph.learned}
 
-    def _holds(self, seat: int, finding: Finding, margin: float) -> bool:
+    def _note(self, seat: int, finding: Finding, margin: float) -> bool:
+        holds = margin > 0
         if self.proposed is not None and abs(margin) <= 1:
-            return finding in self.proposed.findings.get(seat, ())
-        return margin > 0
+            holds = finding in self.proposed.findings.get(seat, ())
+        if holds:
+            self.findings[seat] = (*self.findings.get(seat, ()), finding)
+        return holds
 
     def _drop(self, seat: int, finding: Finding, margin: float) -> bool:
-        if dropped := self._holds(seat, finding, margin):
-            self.findings[seat] = (finding,)
+        if dropped := self._note(seat, finding, margin):
             self.kept.remove(seat)
         return dropped

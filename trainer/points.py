@@ -119,7 +119,7 @@ def apportion(state: State, verdict: Verdict, values: Mapping[int, Statement]) -
     records, points = state.records_after(verdict), dict(state.points)
     by_turn = METHODS[state.spec.valuation.method].by_turn
     claims = {
-        seat: values[seat].value * (record.used if by_turn else 1)
+        seat: values[seat].value * (record.turns if by_turn else 1)
         for seat, record in sorted(records.items())
         if record.used and not record.suspect and seat in values and values[seat].value > 0
     }

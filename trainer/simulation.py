@@ -62,7 +62,7 @@ def retrained_statements(state: State, sellers: Sequence[Seller], rounds: int, s
         model = state.initial
         for number in range(rounds if seats else 0):
             updates = {s: sellers[s](model, _seed(seed, number, s)) if number else first[s] for s in seats}
-            weights = sample_weights(updates, guarded=False)
+            weights = sample_weights(updates, {})
             model = averaged(model, updates, {seat: round(WHOLE * weight) for seat, weight in weights.items()})
         if (score := state.judge.score(model)) is None:
             raise InputError("a coalition's training blew up; lower learning_rate, or check the sellers' rows")

@@ -14,6 +14,7 @@ from trainer.spec import Spec
 from trainer.tensors import Weights
 from trainer.verdict import Finding, Statement, Verdict
 
+SCALED_TURN = 0.75
 IDLE = (Finding.EMPTY, Finding.REPLAY, Finding.NOISE)
 BAD = (Finding.OVERSIZED, Finding.USELESS, Finding.HARMFUL)
 UNPAID = "no new points: more of its updates were useless or harmful than were used"
@@ -28,6 +29,7 @@ WORDING = {
     Finding.HARMFUL: "dropped in {rounds}: the average is clearly better without the update",
     Finding.SUSPECT: "dropped in {rounds}: given the earlier updates, this one had to help clearly and did not",
     Finding.CLIPPED: "clipped in {rounds}: the update is over twice as long as the median",
+    Finding.SCALED: "clipped in {rounds}, paid at three quarters: the update is too long for the samples behind it",
     Finding.CAPPED: "capped in {rounds}: the claimed samples are over twice the median",
     Finding.OVERCLAIMED: "capped in {rounds} at the median: the update is too short for the samples that it claims",
     Finding.HELD: "not used in {rounds}: the model stayed as it was, as the usable updates made no safe average",
@@ -39,12 +41,14 @@ class Record:
     """What has become of one seller's updates."""
 
     used: int = 0
+    turns: float = 0  # the rounds that are paid for
     findings: Counter[Finding] = field(default_factory=Counter)
     refusal: str = ""  # the latest
 
     def after(self, used: bool, findings: tuple[Finding, ...], refusal: str | None) -> Self:
         tally = self.findings + Counter(findings)
-        return replace(self, used=self.used + used, findings=tally, refusal=refusal or self.refusal)
+        turns = self.turns + used * (SCALED_TURN if Finding.SCALED in findings else 1)
+        return replace(self, used=self.used + used, turns=turns, findings=tally, refusal=refusal or self.refusal)
 
     @property
     def suspect(self) -> bool:

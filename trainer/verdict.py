@@ -28,6 +28,7 @@ class Finding(StrEnum):
     HARMFUL = "harmful"
     SUSPECT = "suspect"
     CLIPPED = "clipped"
+    SCALED = "scaled"
     CAPPED = "capped"
     OVERCLAIMED = "overclaimed"
     HELD = "held"

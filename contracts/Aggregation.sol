@@ -22,7 +22,7 @@ abstract contract Aggregation is ModelTransmission {
     error NotMember();
     /// @notice The vote is for other posts, or follows another decision.
     error HistoryChanged(bytes11 history);
-    /// @notice The points are not three bytes a seat, or not empty in the opening decision.
+    /// @notice The points are not three bytes a seat and at most three more, or not empty in the opening decision.
     error WrongPointsLength(uint256 expected);
     /// @notice That is not the proposer's latest proposal.
     error NoSuchProposal();
@@ -40,7 +40,9 @@ abstract contract Aggregation is ModelTransmission {
         bytes27 outcome = Digests.ofOutcome(best, points);
         bytes25 id = _checkVote(status, voter, proposal, outcome);
         uint256 length = status.round() == 0 ? 0 : Lists.POINT_BYTES * status.seats();
-        if (points.length != length) revert WrongPointsLength(length);
+        if (points.length != length && (length == 0 || points.length != length + Lists.POINT_BYTES)) {
+            revert WrongPointsLength(length);
+        }
         if (member.proposal == id) revert AlreadyVoted();
 
         (member.proposal, member.backers, member.lastVoted) = (id, voter, uint16(status.round()));
@@ -94,12 +96,12 @@ abstract contract Aggregation is ModelTransmission {
         unchecked {
             uint256 firstDrawn = status.firstDrawn() + status.perRound();
             status = status.withClosesAt(block.timestamp + goal.roundTime);
-            if (status.round() == 0) {
+            if (status.round() != 0) {
+                bool met = best >= goal.target && int256(best) - goal.baseline >= int256(uint256(goal.leastGain));
+                if (met || status.round() >= goal.rounds) status = status.withStage(Stage.Finished);
+            } else {
                 (firstDrawn, goal.baseline) = (uint200(id), best);
                 if (status.perRound() > status.seats()) status = status.withPerRound(status.seats());
-            } else {
-                bool met = best >= goal.target && int256(best) - goal.baseline >= int256(uint256(goal.leastGain));
-                if (met || status.round() == goal.rounds) status = status.withStage(Stage.Finished);
             }
             status = status.withRound(status.round() + 1).withFirstDrawn(firstDrawn % status.seats());
         }

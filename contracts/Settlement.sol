@@ -42,7 +42,7 @@ abstract contract Settlement is Aggregation {
     function cancel(Terms calldata terms, address[] calldata sellers) external {
         uint256 task = taskOf(terms);
         (Task storage stored, Phase phase) = (_tasks[task], phaseOf(task));
-        if (stored.status.round() != 0 || phase == Phase.Closed) revert WrongPhase(phase);
+        if (stored.status.round() != 0 || stored.status.isAt(Stage.Closed)) revert WrongPhase(phase);
         if (phase != Phase.Failed && phase != Phase.Overdue && msg.sender != terms.buyer) revert NotBuyer(terms.buyer);
 
         Payout memory payout = _newPayout(stored, terms, sellers);
@@ -60,19 +60,19 @@ abstract contract Settlement is Aggregation {
     function settle(Terms calldata terms, address[] calldata sellers, int72 best, bytes calldata points) external {
         uint256 task = taskOf(terms);
         (Task storage stored, Phase phase) = (_tasks[task], phaseOf(task));
-        (uint256 round, bool overdue) = (stored.status.round(), phase == Phase.Overdue);
-        if (round == 0 || (phase != Phase.Finished && !overdue)) revert WrongPhase(phase);
+        (uint256 round, bool unfinished) = (stored.status.round(), phase != Phase.Finished);
+        if (round == 0 || (unfinished && phase != Phase.Overdue)) revert WrongPhase(phase);
         if (Digests.ofOutcome(best, points) != stored.decision.outcome) revert NotTheLastDecision();
 
         Payout memory payout = _newPayout(stored, terms, sellers);
         uint256 decided = round - 1;
-        _returnStakes(payout, stored, sellers, terms.stake, overdue ? round : decided);
-        bool bondsAtRisk = overdue && stored.status.posted() != 0;
+        _returnStakes(payout, stored, sellers, terms.stake, unfinished ? round : decided);
+        bool bondsAtRisk = unfinished && stored.status.posted() != 0;
         uint256 forfeited = _payMembers(payout, stored, terms, decided, bondsAtRisk ? round : 0);
         if (forfeited != 0) _compensatePostersDown(payout, stored, sellers, forfeited);
         uint128 budget = _budget(stored, terms);
         uint256 price = priceDown(terms, budget, stored.goal.baseline, best);
-        emit Settled(task, _payPointsDown(payout.amounts, points, price));
+        emit Settled(task, _payPointsDown(payout.amounts, sellers.length, points, price));
         _close(payout, task, terms, budget);
     }
 
@@ -183,15 +183,17 @@ abstract contract Settlement is Aggregation {
         }
     }
 
+    /// @dev An entry past the seats counts in the total and pays nobody. The opening decision has no entries.
     function _payPointsDown(
         uint256[] memory amounts,
+        uint256 seats,
         bytes calldata points,
         uint256 price
     ) private pure returns (uint256 earned) {
-        uint256 seats = points.length / Lists.POINT_BYTES;
+        uint256 entries = points.length / Lists.POINT_BYTES;
         uint256 total = 0;
         unchecked {
-            for (uint256 i = 0; i < seats; ++i) total += Lists.pointsOf(points, i);
+            for (uint256 i = 0; i < entries; ++i) total += Lists.pointsOf(points, i);
             if (total == 0) return 0;
             for (uint256 i = 0; i < seats; ++i) {
                 uint256 pay = (price * Lists.pointsOf(points, i)) / total;

@@ -32,6 +32,7 @@ struct Terms {
 }
 
 /// @notice What a member asks the committee to decide.
+/// @dev `points` may end with one entry more than there are seats: what nobody earned, whose pay the buyer keeps.
 struct Proposal {
     bytes11 history; // `Progress.history` as the member saw it: the decision before, and this round's posts
     bytes32 report; // SHA-256 of the public report, which names the models' digests and every coefficient

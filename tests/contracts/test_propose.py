@@ -45,10 +45,11 @@ def test_refuses_whoever_has_not_accepted(trade, members, stranger):
 
 def test_refuses_points_that_do_not_fit_the_seats(trade, members):
     trade.publish().enrol()
-    with refused("WrongPointsLength", 0):
-        trade.propose(members[0], (*trade.proposal()[:3], bytes(9)))
+    for length in (3, 9):
+        with refused("WrongPointsLength", 0):
+            trade.propose(members[0], (*trade.proposal()[:3], bytes(length)))
     trade.decide().train()
-    for length in (0, 8, 10, 12):
+    for length in (0, 8, 10, 15):
         with refused("WrongPointsLength", 9):
             trade.propose(members[0], (*trade.proposal()[:3], bytes(length)))
 

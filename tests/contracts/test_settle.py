@@ -28,6 +28,11 @@ def test_no_budget_is_spent_without_a_clear_gain_and_points(new_trade, best, poi
     assert trade.owed == ([5] * 3, [21 + 3] * 3, 1000 + 1)
 
 
+def test_the_buyer_keeps_the_pay_of_points_that_nobody_earned(trade):
+    assert trade.open().play(TARGET, [1, 2, 0, 7]).settle().events["Settled"]["earned"] == 300
+    assert trade.owed == ([105, 205, 5], [21 + 3] * 3, 700 + 21)
+
+
 def test_fees_go_to_those_who_accepted_and_unspent_ones_return(trade, members):
     trade.publish().enrol(members=members[:2]).close().decide(BASELINE).play(TARGET, [1, 0, 0]).settle()
     assert trade.owed == ([1005, 5, 5], [21 + 5, 21 + 5, 0], 20)

@@ -98,7 +98,8 @@ class Task:
 
     def propose(self, now, sender, proposal):
         self._check_vote(now, sender, proposal)
-        need(len(proposal[3]) == (3 * len(self.payees) if self.round else 0), "WrongPointsLength")
+        entries = (len(self.payees), len(self.payees) + 1) if self.round else (0,)
+        need(len(proposal[3]) / 3 in entries, "WrongPointsLength")
         need(proposal != self.proposals.get(sender, [None])[0], "AlreadyVoted")
         self.proposals[sender] = (proposal, set())
         return self._vote(now, sender, sender)
@@ -122,10 +123,10 @@ class Task:
         need(sellers == list(self.payees), "WrongSellers")
         absent = self.ever_drawn - self.ever_posted
         silent = self.members - self.voters if overdue and self.posted else set()
-        points = {seller: int.from_bytes(packed[3 * seat : 3 * seat + 3]) for seat, seller in enumerate(sellers)}
-        earned = price(t, self.budget, self.baseline, best)
-        pay = {seller: earned * mine // sum(points.values()) if mine else 0 for seller, mine in points.items()}
-        for seller in sellers:
+        points = [int.from_bytes(packed[start : start + 3]) for start in range(0, len(packed), 3)]
+        earned, pay = price(t, self.budget, self.baseline, best), {}
+        for seat, seller in enumerate(sellers):
+            pay[seller] = earned * points[seat] // sum(points) if any(points) else 0
             pay[seller] += 0 if seller in absent else t.stake
             pay[seller] += t.bond * len(silent) // len(self.posted) if seller in self.posted else 0
         fee = t.fee * (self.round - 1) // len(self.members)

@@ -70,7 +70,9 @@ class Episode:
             actions = [self.top_up, self.join, self.accept, self.post, self.propose, self.endorse, self.settle]
             step = self.random.choice([*actions, self.cancel, self.register])(self.random.choice(tasks[-2 * AT_ONCE :]))
         else:
-            step = self.next_for(self.random.choice(live))
+            step = self.next_for(
+                self.random.choices(live, [4 if task.round and not task.lines else 1 for task in live])[0]
+            )
         if step:
             self.earlier.append(step)
             self.referee.play(step)
@@ -252,7 +254,7 @@ class Episode:
         return self._usually([sellers], self.random.choice([sellers[::-1], sellers[1:], sellers[:1] * len(sellers)]))
 
     def _proposal(self, task):
-        seats = self._usually([len(task.payees) if task.round else 0], len(task.payees) + 1)
+        seats = self._usually([len(task.payees) if task.round else 0], len(task.payees) + self.random.randint(1, 2))
         points = (self.random.choice([0, 0, 1, 7, 2**24 - 1, self.random.getrandbits(24)]) for _ in range(seats))
         best = self._score() if task.round else max(self._score() - 15, -(2**71))
         return (self._usually([task.history], bytes(11)), DIGEST, best, b"".join(p.to_bytes(3) for p in points))

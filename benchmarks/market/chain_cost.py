@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 import torch
-
 from trading import await_daemons, timed_trade
+
 from marketplace.cli.output import print_table
 from marketplace.demo import trade
 from marketplace.demo.stage import Stage
@@ -31,7 +31,9 @@ def alone(folder: Path, rounds: int, threads: int) -> float:
     state = rules.start(job)
     state = rules.advance(state, {}, rules.opening(state))
     for number in range(rounds):
-        updates = {seat: update.train(state.current, each, seed=number * SELLERS + seat) for seat, each in enumerate(rows)}
+        updates = {
+            seat: update.train(state.current, each, seed=number * SELLERS + seat) for seat, each in enumerate(rows)
+        }
         state = rules.advance(state, updates, rules.decide(state, updates, number))
     return time.monotonic() - started
 
@@ -50,7 +52,10 @@ def main(chains: list[str], rounds: int, repeats: int) -> None:
                 trade.start_daemons(stage, folder, account_names(SELLERS)[1:])
                 await_daemons(stage)
                 buyer = trade.party(stage, "buyer")
-                runs = [(timed_trade(stage, buyer, folder / "task.toml"), alone(folder, rounds, threads)) for _ in range(repeats)]
+                runs = [
+                    (timed_trade(stage, buyer, folder / "task.toml"), alone(folder, rounds, threads))
+                    for _ in range(repeats)
+                ]
             timed, plain = sorted(runs, key=lambda run: run[0].seconds / run[1])[len(runs) // 2]
             ratio = statistics.median(run.seconds / seconds for run, seconds in runs)
             rows.append({"chain": chain, "trade_s": timed.seconds, "one_process_s": plain, "ratio": ratio})

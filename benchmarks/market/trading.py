@@ -1,5 +1,8 @@
 """What the market's benchmarks share: a timed trade on a stage whose daemons already run."""
 
+import os
+import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -18,6 +21,31 @@ class Timed(NamedTuple):
     seconds: float  # from sending the task to the last claim
     phases: Counter[str]  # seconds spent in each state
     cpu: Counter[str]  # CPU seconds, by kind of process
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_mb: int
+
+
+def command(stage: Stage, line: str) -> Usage:
+    """`fedmarket LINE` as a user runs it: a new interpreter, in the stage's home."""
+    arguments, started = [sys.executable, "-m", "marketplace", *line.split()], time.monotonic()
+    env = os.environ | {"FEDMARKET_HOME": str(stage.home)}
+    process = subprocess.Popen(arguments, cwd=stage.home, env=env, stdout=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, peak_mb(process.pid))
+        time.sleep(0.01)
+    if process.returncode:
+        raise SystemExit(f"`fedmarket {line}` failed")
+    return Usage(round(time.monotonic() - started, 2), peak)
+
+
+def peak_mb(pid: int) -> int:
+    """Linux's high-water mark of resident memory."""
+    _, _, rest = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")
+    return int(rest.split()[0]) // 1024 if rest else 0
 
 
 def processes(stage: Stage) -> dict[str, psutil.Process]:

@@ -1,0 +1,105 @@
+"""What a long history costs, once synced: 10 tasks on the chain against 1,000.
+
+One task in ten stays open. The others are cancelled, and the daemon's account has accepted one in ten of those.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+from unittest import mock
+
+import click
+from trading import command
+
+from marketplace.aggregator.daemon import Aggregator, Conditions
+from marketplace.buyer import publishing
+from marketplace.chain import Chain
+from marketplace.cli.output import print_table
+from marketplace.demo import trade
+from marketplace.demo.stage import Stage
+from marketplace.devnet.network import account_names
+from marketplace.party import Party
+from marketplace.trust import Trust
+
+REPEATS, BLOCKS = 3, 10
+STRANGER = "0x" + "12" * 20
+COMMANDS = ("task list", "task list --state enrolling", "task show 1", "earnings --account aggregator-1", "doctor")
+
+
+def grow(buyer: Party, member: Party, total: int) -> None:
+    market = buyer.market
+    first = market.task(1)
+    manifest = buyer.library.manifest(first)
+    for number in range(market.index.count() + 1, total + 1):
+        file = buyer.library.put(first.terms, manifest.model_copy(update={"title": f"Task {number}"}).encode())
+        terms = first.terms._replace(salt=number, manifest=file, budget=1, fee=0, bond=0, enrol_time=86_400)
+        buyer.send(market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
+        if number % 10 == 5:
+            member.send(market.contract("accept", terms))
+        if number % 10:
+            buyer.send(market.contract("cancel", terms, []))
+    market.sync()
+
+
+def restart(stage: Stage, newest: int) -> float:
+    """Seconds from the command until the daemon has looked at the newest task."""
+    line = [sys.executable, "-m", "marketplace", "aggregator", "run", "--account", "aggregator-1", "--trust", STRANGER]
+    env, started = os.environ | {"FEDMARKET_HOME": str(stage.home)}, time.monotonic()
+    with subprocess.Popen(line, env=env, stderr=subprocess.PIPE, text=True) as daemon:
+        if not any(f"task {newest}: declined" in said for said in daemon.stderr or ()):
+            raise SystemExit("the daemon ended")
+        seconds = time.monotonic() - started
+        daemon.terminate()
+    return seconds
+
+
+def idle_calls(stage: Stage) -> float:
+    """RPC calls a block, with a block each second."""
+    party = trade.party(stage, "aggregator-1")
+    daemon, miner = Aggregator(party, Conditions(Trust([STRANGER], party.market.chain, "buyer"))), Chain(stage.profile)
+    (thread := threading.Thread(target=daemon.run)).start()
+    time.sleep(5)
+    chain = party.market.chain
+    with mock.patch.object(chain, "_exchange", wraps=chain._exchange) as exchange:
+        for _ in range(BLOCKS):
+            miner.rpc("evm_mine")
+            time.sleep(1)
+    daemon.stop()
+    thread.join()
+    return sum(len(call.args[0]) for call in exchange.call_args_list) / BLOCKS
+
+
+def measure(stage: Stage, total: int) -> dict[str, float]:
+    timed = {line: min(command(stage, line).seconds for _ in range(REPEATS)) for line in COMMANDS}
+    calls = idle_calls(stage)
+    return timed | {
+        "a daemon's restart": min(restart(stage, total) for _ in range(REPEATS)),
+        "idle calls a block": calls,
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--tasks", default=1000, help="A multiple of ten.")
+def main(tasks: int) -> None:
+    with Stage("anvil", 0) as stage:
+        trade.write_inputs(stage.home, 1, 3)
+        buyer, *members = (trade.party(stage, name) for name in account_names(0))
+        for member in members:
+            member.register()
+        publishing.publish(buyer, publishing.TaskFile.read(stage.home / "task.toml"))
+        found = []
+        for total in (10, tasks):
+            grow(buyer, members[0], total)
+            found.append(measure(stage, total))
+    few, many = found
+    rows: list[dict[str, Any]] = [
+        {"": name, "10 tasks": few[name], f"{tasks} tasks": many[name], "ratio": many[name] / few[name]} for name in few
+    ]
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main()

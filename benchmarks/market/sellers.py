@@ -1,0 +1,82 @@
+"""Whole trades on MNIST with more and more sellers, and the commands that read them. All seats share one process."""
+
+import time
+from typing import Any
+
+import click
+from trading import await_daemons, command
+
+from marketplace import keys
+from marketplace.buyer import publishing
+from marketplace.cli.output import print_table
+from marketplace.demo import trade
+from marketplace.demo.stage import Stage
+from marketplace.devnet.network import account_names
+from marketplace.party import Party
+from marketplace.reports.gas import spendings
+from marketplace.seller.daemon import Seller
+from marketplace.seller.policy import DataSet, Policy
+from marketplace.task import Task
+from marketplace.terms import Phase
+
+READERS = ("task show 1", "report payouts 1", "report gas 1", "audit 1", "earnings --account seller-1")
+
+
+def reach(stage: Stage, party: Party, *phases: Phase) -> Task:
+    party.market.sync()
+    while (task := party.market.task(1)).phase not in phases:
+        stage.check()
+        time.sleep(0.1)
+        party.market.sync()
+    return task
+
+
+def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    with Stage("anvil", count) as stage:
+        trade.write_inputs(stage.home, rounds, count)
+        trade.start_daemons(stage, stage.home, account_names(0)[1:])
+        buyer = trade.party(stage, "buyer")
+        sellers = [
+            Seller(
+                Party(buyer.library, keys.load(name, stage.home)),
+                Policy(data=(DataSet(path=stage.home / f"{name}.npz"),)),
+            )
+            for name in account_names(count)[4:]
+        ]
+        await_daemons(stage)
+        started, deciding = time.monotonic(), 0.0
+        publishing.publish(buyer, publishing.TaskFile.read(stage.home / "task.toml"))
+        task = buyer.market.task(1)
+        for seller in sellers:
+            seller.enrol(task)
+        task = reach(stage, buyer, Phase.TRAINING)
+        while task.phase == Phase.TRAINING:
+            for seller in sellers:
+                seller.work(task)
+            posted = time.monotonic()
+            task = reach(stage, buyer, Phase.TRAINING, Phase.CLOSED)
+            deciding += time.monotonic() - posted
+        for seller in sellers:
+            seller.collect(task)
+        seconds = time.monotonic() - started
+        task = reach(stage, buyer, Phase.CLOSED)
+        gas = [each.gas for each in spendings(buyer.market, task)]
+        own = [each.gas for each in spendings(buyer.market, task) if each.sender in {s.address for s in sellers}]
+        pay = task.pay(task.decisions[-1].proposal)
+        figures = {"seconds": round(seconds), "decision_s": round(deciding / rounds, 1), "paid": sum(map(bool, pay))}
+        figures |= {"own_gas_a_seller": sum(own) // count, "all_gas_a_seller": sum(gas) // count, "largest": max(gas)}
+        return {"sellers": count} | figures, {"sellers": count} | {
+            line: command(stage, line).seconds for line in READERS
+        }
+
+
+@click.command(help=__doc__)
+@click.option("--sellers", "counts", multiple=True, default=[5, 50, 200])
+@click.option("--rounds", default=2)
+def main(counts: list[int], rounds: int) -> None:
+    for table in zip(*(measure(count, rounds) for count in counts), strict=True):
+        print_table(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""The buyer's commands, with no daemon running."""
+
+import tomllib
+
+import pytest
+
+from marketplace import profile as profiles
+from tests.trading import MEMBERS, TOKEN, Trade
+
+BUYER = ("--account", "buyer")
+
+
+@pytest.fixture(scope="module")
+def trade(anvil, tmp_path_factory):
+    with Trade(anvil, tmp_path_factory.mktemp("buyer")) as opened:
+        yield opened
+
+
+def sent(trade):
+    return trade.chain.rpc("eth_getTransactionCount", trade.address["buyer"], "latest")
+
+
+def test_init_writes_a_task_that_can_be_quoted_and_published(trade):
+    made = trade.run("task", "init", "--data", "validation.npz", "--out", "new.toml", "--budget", "12.5", "--json")
+    written = tomllib.loads((trade.folder / "new.toml").read_text())["market"]
+    assert (written["committee"], written["least_gain"], written["keep_time"]) == (MEMBERS, made["least_gain"], "30d")
+    quote = trade.run("task", "quote", "new.toml", "--json")
+    prices = [row["price"] for row in quote["prices"]]
+    assert prices == sorted(prices) and prices[0] == 0 and prices[1] > 6.25 * TOKEN and prices[-1] == 12.5 * TOKEN
+    assert quote["baseline"] == made["baseline"] and "MB a seller" in trade.run("task", "quote", "new.toml")
+    before = trade.balance("buyer")
+    trade.publish("new.toml")
+    assert before - trade.balance("buyer") == quote["escrow"] == 42.5 * TOKEN
+    assert "exists" in trade.refusal("task", "init", "--data", "validation.npz", "--out", "new.toml")
+
+
+def test_repeating_publish_and_top_up_moves_no_money_and_cancel_returns_all(trade):
+    before, path = trade.balance("buyer"), trade.task_file(budget=77)
+    first, second = (trade.run("task", "publish", path, *BUYER, "--json") for _ in range(2))
+    assert (second["task"], first["new"], second["new"]) == (first["task"], True, False)
+    number = first["task"]
+    for _ in range(2):
+        trade.run("task", "top-up", number, 100, *BUYER)
+    assert before - trade.balance("buyer") == 106 * TOKEN
+    assert "new total" in trade.refusal("task", "top-up", number, 50, *BUYER)
+    assert "only its buyer" in trade.refusal("task", "top-up", number, 500, "--account", "seller-1")
+    assert "only the buyer" in trade.refusal("task", "cancel", number, "--account", "seller-1")
+    assert "waiting for sellers" in trade.refusal("task", "settle", number, *BUYER)
+    assert "least gain" in trade.refusal("task", "fetch", number, *BUYER)
+    assert "still enrolling" in trade.attempt("task", "watch", number, "--timeout", 0)[2]
+    assert [trade.run("task", "cancel", number, *BUYER, "--json")["claimed"] for _ in range(2)] == [106 * TOKEN, 0]
+    assert trade.balance("buyer") == before
+    assert "final" in trade.refusal("task", "top-up", number, 500, *BUYER)
+    assert trade.publish(path) > number
+
+
+def test_claim_ends_a_failed_task_and_pays_another_address(trade):
+    number, before = trade.publish(enrol_time=30), trade.balance("seller-3")
+    trade.skip(31)
+    assert [task["id"] for task in trade.run("task", "list", "--state", "failed", "--limit", 1, "--json")] == [number]
+    assert "could never" in trade.refusal("claim", number, "--to", trade.market.address, *BUYER)
+    trade.run("claim", number, "--to", "seller-3", *BUYER)
+    assert trade.balance("seller-3") - before == 1006 * TOKEN
+
+
+@pytest.mark.parametrize(
+    ("market", "words"),
+    [
+        ({"budget": 10**7}, "holds"),
+        ({"budget": 0}, "budget"),
+        ({"budget": "1,000"}, "budget"),
+        ({"fee": "0.0000000000000000001"}, "18 decimals"),
+        ({"budgett": 5}, "budgett"),
+        ({"least_gain": 0.001}, "noise"),
+        ({"target": 0.01}, "no better than the baseline"),
+        ({"target": 98}, "0.98"),
+        ({"committee": []}, "committee is empty"),
+        ({"committee": ["seller-1"]}, "aggregator register"),
+        ({"committee": ["aggregator-1"] * 2}, "twice"),
+        ({"committee": ["0x1234"]}, "no address"),
+        ({"quorum": 1}, "majority"),
+        ({"min_sellers": 9}, "max_sellers"),
+        ({"allow": ["seller-1"]}, "fewer sellers"),
+        ({"round_time": "soon"}, '"10min"'),
+        ({"token": "seller-1"}, "no ERC-20"),
+        ({"top": {"data": {"validation": "lost.npz"}}}, "lost.npz"),
+        ({"top": {"version": 2}}, "version"),
+    ],
+)
+def test_a_bad_task_file_is_refused_before_anything_is_sent(trade, market, words):
+    before = sent(trade)
+    assert words in trade.refusal("task", "publish", trade.task_file(**market), *BUYER)
+    assert sent(trade) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("task publish task.toml", "--account"),
+        ("task publish lost.toml --account buyer", "lost.toml"),
+        ("task publish task.toml --account nobody", "no account nobody"),
+        ("task publish task.toml --account buyer --rpc {dead}", "does not answer"),
+        ("task publish task.toml --account buyer --ipfs {dead}", "IPFS does not answer"),
+        ("task publish task.toml --account buyer --chain-id 5", "not chain 5"),
+        ("task publish task.toml --account buyer --market {token}", "is no market"),
+        ("task show 999999", "no task 999999"),
+        ("task show 99999999999999999999999", "no task"),
+        ("task show one", "TASK"),
+        ("task top-up 1 lots --account buyer", "no amount"),
+        ("task top-up 1 nan --account buyer", "no amount"),
+        ("claim --to 0xabc --account buyer", "no address"),
+    ],
+)
+def test_a_bad_command_gets_one_line(trade, dead_port, command, words):
+    trade.task_file()
+    before, values = sent(trade), {"dead": f"http://127.0.0.1:{dead_port}", "token": trade.devnet.profile.token}
+    assert words in trade.refusal(*command.format(**values).split())
+    assert sent(trade) == before
+
+
+def test_the_chain_is_read_without_ipfs(trade, dead_port):
+    number = trade.publish(budget=5, top={"title": "Never cached"})
+    shown = trade.run("task", "show", number, "--ipfs", f"http://127.0.0.1:{dead_port}", "--json")
+    assert (shown["title"], shown["budget"]) == (None, 5 * TOKEN)
+
+
+def test_deploy_points_an_empty_profile_at_the_new_market(anvil, tmp_path):
+    with Trade(anvil, tmp_path, sellers=0) as trade:
+        assert "keeps its market" in trade.attempt("deploy", *BUYER)[2]
+        profiles.save(anvil.profile.model_copy(update={"market": None, "token": None}), trade.home)
+        deployed, stored = trade.run("deploy", "--test-token", *BUYER, "--json"), profiles.stored(trade.home)
+        assert (stored.market, stored.token) == (deployed["market"], deployed["token"]) != anvil.profile.market
+        assert trade.run("task", "list", "--json") == []

@@ -106,7 +106,7 @@ class Episode:
             actions = {
                 self.propose: 3,
                 self.endorse: 12 * bool(task.proposals),
-                self.wait: 0.15 + 0.5 * bool(task.round),
+                self.wait: 0.05 + 0.15 * task.round,
             }
         else:
             actions = {self.claim if task.lines else self.settle if task.round else self.cancel: 1}
@@ -123,13 +123,13 @@ class Episode:
         allowed = others[2:] if random.random() < 0.2 else None
         terms = Terms(
             *(buyer, random.choice(self.tokens), self._amount() + 1, self._amount(), self._amount(), self._amount()),
-            target=self._score(),
+            target=min(self._score() + 12, 2**71 - 1),
             least_gain=random.choice([1, 2, 5, 2**70]),
             guaranteed=random.choice([0, 10_000, random.randint(0, 10_000)]),
             rounds=random.randint(1, 5),
-            enrol_time=random.randint(2000, 9000),
+            enrol_time=random.randint(10**4, 10**5),
             round_time=random.randint(1, 300),
-            decide_time=random.randint(1, 10**6),
+            decide_time=random.randint(1, 10**5),
             keep_time=0,
             min_sellers=random.choice([1, random.randint(1, most)]),
             max_sellers=most,
@@ -211,7 +211,7 @@ class Episode:
             notice = self._usually([vouchers.HOUR, 2 * vouchers.HOUR], vouchers.HOUR - 1)
             terms = vouchers.Channel(*random.sample(PARTIES, 2), random.choice(self.tokens), notice, len(directs))
             directs.append(model.Direct(terms))
-        direct, roll = random.choice(directs[-3:]), random.random()
+        direct, roll = random.choice(directs[-2:]), random.random()
         payer, total = self._usually([direct.terms.payer]), direct.paid + random.randint(0, 60)
         if roll < 0.3:
             return self._direct(direct, payer, "fund", partial(direct.fund, deposited=total), total)
@@ -224,7 +224,7 @@ class Episode:
             )
         if roll < 0.78:
             return self._direct(direct, payer, "giveNotice", direct.give_notice)
-        if roll < 0.82:
+        if roll < 0.86 and direct.ends_at > self.referee.now:
             return self.referee.wait_until(direct.ends_at + random.randint(0, 1))
         return self._direct(direct, payer, "reclaim", direct.reclaim, to=self._usually([]))
 

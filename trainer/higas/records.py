@@ -1,9 +1,13 @@
 """What is published of a party. Importing this imports neither torch nor numpy."""
 
-from pydantic import Field
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
 
 from trainer.schema import Schema
 
+MAX_STATIONS = 16  # of a company
+MAX_NOTE = 300
 WORST = 1e6  # errors are held within this, so that a model that blows up still has figures
 
 
@@ -32,6 +36,28 @@ class Figures(Schema):
     def gains(self) -> bool:
         """By WAPE, since SMAPE swings on hours of no use."""
         return self.together.wape < self.alone.wape
+
+
+Place = Annotated[int, Field(ge=0, lt=MAX_STATIONS)]
+
+
+class Measures(Schema):
+    """A company's public account of its vertical level.
+
+    A station has no labels, so it is `alone` in the model of the company and that station.
+    """
+
+    version: Literal[1] = 1
+    company: Figures  # without its stations and with them
+    stations: dict[Place, Figures]
+    values: dict[Place, Annotated[float, Field(ge=-WORST, le=WORST)]]  # of the stations that passed screening
+    notes: dict[Place, Annotated[str, Field(max_length=MAX_NOTE)]]  # why the others did not
+
+    @model_validator(mode="after")
+    def _measured(self) -> Self:
+        if not self.values.keys() <= self.stations.keys():
+            raise ValueError("a station has a value and no figures")
+        return self
 
 
 class Reward(Schema):

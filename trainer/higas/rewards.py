@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 
-from trainer.higas.records import Figures, Reward
+from trainer.higas.records import Figures, Measures, Reward
 from trainer.higas.settings import HigasSettings
 
 FAR_BELOW = 0.25  # of the median company's correlation
@@ -60,16 +60,13 @@ def of_companies(
     return dict.fromkeys(sorted(figures), Reward()) | dict(zip(seats, rewards, strict=True))
 
 
-def of_stations(
-    settings: HigasSettings, company: Figures, figures: Mapping[int, Figures], values: Mapping[int, float]
-) -> dict[int, Reward]:
-    """Of the stations that have a value. The company's increment counts in Eq. 12, but it takes none of their part."""
-    places = sorted(values)
-    contributed = contributions([company.increment, *(figures[place].increment for place in places)])[1:]
-    qualities = [figures[place].correlation for place in places]
-    return dict(
-        zip(places, divide(settings.data_part, qualities, contributed, [values[p] for p in places]), strict=True)
-    )
+def of_stations(settings: HigasSettings, measures: Measures) -> dict[int, Reward]:
+    """Of the stations that passed screening. The company's increment counts in Eq. 12, but it takes no share."""
+    places = sorted(measures.values)
+    stations, values = [measures.stations[place] for place in places], [measures.values[place] for place in places]
+    contributed = contributions([party.increment for party in (measures.company, *stations)])[1:]
+    qualities = [station.correlation for station in stations]
+    return dict(zip(places, divide(settings.data_part, qualities, contributed, values), strict=True))
 
 
 def to_points(rewards: Mapping[int, Reward], rule: str, whole: int) -> dict[int, int]:

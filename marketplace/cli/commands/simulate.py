@@ -46,6 +46,8 @@ def simulate(
     """Run TASK on local files with the market's own round code, with no chain, and show each seller's share."""
     from trainer import data, simulation
     from trainer.data.source import Source
+    from trainer.higas.history import History
+    from trainer.higas.site import Site
     from trainer.job import Job, TaskFile
     from trainer.verdict import Statement
 
@@ -58,6 +60,12 @@ def simulate(
     sources = [Source.parse(reading | {"path": file}, "the options") for file in files]
     rows = [data.load(source, job.spec.recipe, job.checkpoint.statistics) for source in sources]
     sellers = [simulation.honest(examples, device) for examples in rows]
+
+    if job.spec.higas:
+        sites = [
+            Site(History.read(s, job.spec.recipe, job.checkpoint.statistics), job.checkpoint, device) for s in sources
+        ]
+        sellers = [site.seller() for site in sites]
 
     state = first = simulation.opened(job, device, scheduler)
     retrained = simulation.retrained_statements(first, sellers, rounds, seed) if method == "exact" else None

@@ -1,0 +1,259 @@
+"""`fedmarket higas`: gas companies and their heating stations."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from marketplace.cli.options import (
+    Amount,
+    account_options,
+    device_option,
+    network_options,
+    open_library,
+    open_party,
+    task_argument,
+)
+from marketplace.cli.output import json_option, plain, print_json
+from marketplace.cli.reading import reading_options
+from trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.higas.wire import Endpoint
+    from marketplace.profile import Profile
+
+MARK = ".fedmarket-higas-demo"
+SIMULATED, MOST_READ = 4, 8  # companies, unless --companies is given
+
+station_option = click.option(
+    "--station", "stations", multiple=True, metavar="ADDRESS@HOST:PORT", help="A station and where it is. Repeatable."
+)
+pay_to_option = click.option("--pay-to", metavar="ADDRESS", help="Where earnings go, if not to this account.")
+
+
+@click.group()
+def higas() -> None:
+    """Gas companies forecast together, each with its heating stations, and both levels are paid."""
+
+
+@higas.command()
+@click.option(
+    "--data", type=Path, metavar="FOLDER", help="Your companies' and stations' files; simulated if not given."
+)
+@click.option("--target", metavar="COLUMN", help="The usage, if it is not the last column of numbers.")
+@click.option("--test-since", metavar="DATE", help="Test from here on; by default the last season, or quarter.")
+@click.option("--companies", type=click.IntRange(1, 50), help=f"How many: {SIMULATED}, or up to {MOST_READ} of --data.")
+@click.option("--rule", type=click.Choice(["shapley", "paper"]), default="shapley", help="Which rule pays.")
+@click.option("--rounds", type=click.IntRange(1, 1000), default=5, help="Rounds of training.")
+@click.option("--forecasts", type=click.IntRange(0), default=24, help="Live forecasts that a company buys.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the simulator.")
+@click.option("--chain", type=click.Choice(["ganache", "anvil"]), default="ganache", help="Which chain to run.")
+@click.option("--out", type=Path, default="higas-demo", metavar="FOLDER", help="For the task file and the plots.")
+@reading_options
+@json_option
+def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_json: bool, **options: Any) -> None:
+    """Run the whole hierarchy on a private chain, with each party a process of its own.
+
+    FOLDER holds a file for each company; or company.csv and a file for each of its stations; or one such folder for
+    each company.
+    """
+    from marketplace.demo.stage import PRELOADED, Stage, prepare_processes
+    from marketplace.higas import display, plots
+    from marketplace.higas.demo import DAEMONS, Cast, Demo, write_task
+    from trainer.higas import simulator, survey
+
+    if out.exists() and any(out.iterdir()) and not (out / MARK).exists():
+        raise InputError(f"{out} holds files that are not the demo's; name another folder with --out")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARK).touch()
+    prepare_processes([*PRELOADED, *DAEMONS])
+    count, folder = companies or (MOST_READ if data else SIMULATED), data or out / "simulated"
+    if not data:
+        simulator.write(folder, count, options["seed"])
+    members = survey.members(folder, reading)
+    if len(members) > count and data:
+        click.echo(f"note: using the first {count} of {len(members)} companies; see --companies", err=True)
+    cast = Cast.of(members[:count])
+    draft = survey.draft(members[:count], options["target"], options["test_since"])
+    task = write_task(out, draft, cast, options["rule"], options["rounds"])
+    click.echo(f"starting {options['chain']} and IPFS", err=True)
+    with Stage(options["chain"], 0) as stage:
+        result = {"simulated": not data} | Demo(stage, cast).run(task, options["forecasts"])
+    result["plots"] = plots.draw(result, {}, out, "" if data else " (simulated data)")
+    if as_json:
+        return print_json(result)
+    click.echo(plain(f"The data are from {data}." if data else f"All data are simulated, with seed {options['seed']}."))
+    display.print_hierarchy(result, {})
+    if result["live"]:
+        display.print_live(result["live"], result["token"])
+    return click.echo("\n" + plain(f"The task file is {task}, and the plots are {' and '.join(result['plots'])}."))
+
+
+@higas.command()
+@task_argument
+@click.option("--data", type=Path, required=True, metavar="FILE", help="This company's usage and weather.")
+@station_option
+@click.option("--trust", multiple=True, metavar="ADDRESS", help="The buyer, and each aggregator. Repeatable.")
+@click.option("--policy", "policy_file", type=Path, metavar="FILE", help="A seller's policy; the options add to it.")
+@click.option("--max-stake", type=Amount(), help="The largest stake to lock, in whole tokens; 0 if not set.")
+@click.option("--patience", type=click.IntRange(0, 5 * 86_400), default=3600, help="Seconds to wait for a station.")
+@pay_to_option
+@device_option
+@account_options
+@reading_options
+@json_option
+def company(
+    number: int, data: Path, stations: tuple[str, ...], patience: int, reading: Any, as_json: bool, **selling: Any
+) -> None:
+    """Join TASK, train with the other companies, fit a model with your stations, allot their part and claim yours.
+
+    Start the stations first. It ends when all is done, and goes on where it was if it is run again.
+    """
+    from marketplace import keys
+    from marketplace.cli.selling import open_seller
+    from marketplace.cli.serving import serve
+    from marketplace.higas import display
+    from marketplace.higas.company import Company
+    from marketplace.higas.hierarchy import hierarchy, measured
+
+    endpoints = _endpoints(stations)
+    party, policy, device = open_seller((data,), reading=reading, **selling)
+    daemon = Company(party, policy, number, endpoints, patience, device)
+    daemon.join()
+    serve(daemon)
+    party.catch_up()
+    report, outcome = hierarchy(party.library, party.market.task(number)) or {}, daemon.shelf.outcome()
+    report["companies"] = [own for own in report["companies"] if own["address"] == party.address]
+    if outcome:
+        report["companies"][0] |= {"final": measured(outcome.horizontal), "model": str(daemon.shelf.model)}
+    if as_json:
+        return print_json(report)
+    display.print_hierarchy(report, keys.names())
+    return click.echo(plain(f"The joint model, in this company's units, is {daemon.shelf.model}.") if outcome else "")
+
+
+@higas.command()
+@task_argument
+@click.option("--data", type=Path, required=True, metavar="FILE", help="This station's rows; read again as it grows.")
+@click.option("--company", "served", required=True, metavar="ADDRESS", help="The only account that it answers.")
+@click.option("--trust", "fellows", multiple=True, metavar="ADDRESS", help="Another of its stations. Repeatable.")
+@click.option("--listen", default="127.0.0.1:8650", metavar="HOST:PORT", help="Where the company can reach it.")
+@click.option("--time", multiple=True, metavar="COLUMN", help="The time's column or columns. Found if left out.")
+@click.option("--column", "columns", multiple=True, metavar="COLUMN", help="A column to use; by default all numbers.")
+@click.option(
+    "--lag", type=click.IntRange(0, 100_000), help="Steps from a row to its forecast; 0 for plans made ahead."
+)
+@pay_to_option
+@account_options
+@reading_options
+def station(number: int, data: Path, served: str, listen: str, profile: "Profile", reading: Any, **rest: Any) -> None:
+    """Serve a company in TASK: fit under encryption, claim the reward, and sell live forecasts.
+
+    It cashes its vouchers when it is stopped, and as soon as the company gives notice.
+    """
+    from marketplace import keys
+    from marketplace.cli.serving import serve
+    from marketplace.higas.station import Station
+    from marketplace.higas.wire import Endpoint
+    from trainer.data.source import Source
+
+    source, endpoint = Source.parse(reading | {"path": data}, "the options"), Endpoint.parse(listen)
+    serve(Station(open_party(profile), number, keys.address_of(served), source, endpoint=endpoint, **rest))
+
+
+@higas.command()
+@task_argument
+@click.option(
+    "--data", type=Path, metavar="FILE", help="The company's latest rows; by default the file it joined with."
+)
+@click.option("--rows", type=click.IntRange(1), default=1, help="Forecast from each of this many last rows.")
+@click.option("--prepay", type=click.IntRange(1, 10**6), default=100, help="Forecasts to fund a channel for at a time.")
+@station_option
+@account_options
+@reading_options
+@json_option
+def forecast(
+    number: int,
+    data: Path | None,
+    rows: int,
+    prepay: int,
+    stations: tuple[str, ...],
+    profile: "Profile",
+    reading: Any,
+    as_json: bool,
+) -> None:
+    """Forecast a company's usage, buying each station's partial prediction with a voucher."""
+    from marketplace import keys
+    from marketplace.higas.display import print_forecasts
+    from marketplace.higas.live import Forecaster
+    from trainer.data.source import Source
+
+    forecaster, names = Forecaster(open_party(profile), number, _endpoints(stations), prepay), keys.names()
+    stored = {"path": data} if data else dict(forecaster.outcome.source) | {"until": None}
+    result = forecaster.forecast(Source.parse(stored | reading, "the options"), rows)
+    print_json(result) if as_json else print_forecasts(result, names)
+    for bought in (bought for bought in result["stations"] if bought["problem"]):
+        name = names.get(bought["address"], bought["address"])
+        click.echo(plain(f"note: fell back to the model without {name}: {bought['problem']}"), err=True)
+
+
+@higas.command()
+@task_argument
+@click.option("--to", metavar="ADDRESS", help="Where the tokens go, if not to this account.")
+@click.option("--close", is_flag=True, help="As a company, give notice on your channels, to get their rest back.")
+@account_options
+@json_option
+def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json: bool) -> None:
+    """Take your reward from TASK, a station's vouchers in one transaction, and a company's unspent deposits."""
+    from marketplace import keys
+    from marketplace.higas import claims
+    from marketplace.reports.wording import money
+
+    party = open_party(profile)
+    party.catch_up()
+    task = party.market.pass_deadline(party.market.task(number))
+    result = claims.claim(party, task, keys.address_of(to) if to else party.address, close=close)
+    if as_json:
+        return print_json(result)
+    taken = [f"{name} {money(result[name], result['token'])}" for name in claims.KINDS if result[name]]
+    click.echo(plain(f"Task {number}: {', '.join(taken)} to {result['to']}." if taken else "Nothing to claim now."))
+    for waiting in result["waiting"]:
+        click.echo(f"After {datetime.fromtimestamp(waiting['until'], UTC):%Y-%m-%d %H:%M} UTC: {waiting['what']}.")
+    return None
+
+
+@higas.command()
+@task_argument
+@click.option("--plots", "folder", type=Path, metavar="FOLDER", help="Also draw rewards.png and accuracy.png here.")
+@network_options
+@json_option
+def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) -> None:
+    """Show each party's quality, contribution, reward under both rules, and accuracy alone and together."""
+    from marketplace import keys
+    from marketplace.higas.deal import terms_of
+    from marketplace.higas.display import print_hierarchy
+    from marketplace.higas.hierarchy import hierarchy
+
+    library = open_library(profile)
+    terms_of(library, task := library.market.task(number))
+    result = hierarchy(library, task) or {}
+    if folder:
+        from marketplace.higas.plots import draw
+
+        result["plots"] = draw(result, keys.names(), folder)
+    print_json(result) if as_json else print_hierarchy(result, keys.names())
+
+
+def _endpoints(stations: tuple[str, ...]) -> "dict[str, Endpoint]":
+    from marketplace import keys
+    from marketplace.higas.wire import Endpoint
+
+    found = {}
+    for name, at, where in (station.partition("@") for station in stations):
+        if not at:
+            raise InputError(f"--station {name} says nothing of where it is; write it as ADDRESS@HOST:PORT")
+        found[keys.address_of(name)] = Endpoint.parse(where)
+    if len(found) < len(stations):
+        raise InputError("--station names an account twice; remove one")
+    return found

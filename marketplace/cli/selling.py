@@ -1,0 +1,37 @@
+"""Start-up that the commands of sellers share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from marketplace.cli.options import open_party
+from marketplace.party import Party
+from marketplace.profile import Profile
+from marketplace.seller.policy import DataSet, Policy
+
+
+def open_seller(
+    paths: Sequence[Path],
+    *,
+    trust: tuple[str, ...],
+    policy_file: Path | None,
+    device: str,
+    profile: Profile,
+    reading: dict[str, Any],
+    **settings: Any,
+) -> tuple[Party, Policy, str]:
+    """The account, its policy file with the options added, and the device."""
+    stored = Policy.from_file(policy_file) if policy_file else Policy()
+    given = {name: value for name, value in settings.items() if value is not None}
+    given |= {"buyers": stored.buyers + trust, "aggregators": stored.aggregators + trust}
+    given["data"] = (*stored.data, *(DataSet.parse(reading | {"path": path}, "the options") for path in paths))
+    policy = Policy.parse(dict(stored) | given, "the options")
+    if policy.max_fee_gwei:
+        named = "max_fee_gwei" in profile.model_fields_set
+        cap = min(policy.max_fee_gwei, profile.max_fee_gwei) if named else policy.max_fee_gwei
+        profile = profile.model_copy(update={"max_fee_gwei": cap})
+    party = open_party(profile)
+
+    from trainer.devices import resolve
+
+    return party, policy, str(resolve(device))

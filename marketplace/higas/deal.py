@@ -1,0 +1,47 @@
+"""What a company and one of its stations both know of a task, and where each keeps its own state."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from marketplace.higas.channels import Channel
+from marketplace.library import Library
+from marketplace.market import Market
+from marketplace.party import Party
+from marketplace.task import Task
+from trainer.errors import InputError
+from trainer.higas.settings import HigasSettings
+from trainer.spec import Spec
+
+NOTICE = 30 * 86_400
+MAX_TURNS = 2**16
+
+
+@dataclass(frozen=True)
+class Deal:
+    market: Market
+    task: int
+    token: str
+    company: str
+    station: str
+
+    @property
+    def purpose(self) -> str:
+        return f"higas/{self.market.chain.id}/{self.market.address}/{self.task}"
+
+    def channel(self, turn: int) -> Channel:
+        """A channel under notice cannot be funded again, so the company then turns to the next."""
+        return Channel(self.market, self.company, self.station, self.token, NOTICE, self.task * MAX_TURNS + turn)
+
+    def open_turn(self) -> int:
+        return next(turn for turn in range(MAX_TURNS) if not self.channel(turn).balance().ends_at)
+
+
+def terms_of(library: Library, task: Task) -> tuple[Spec, HigasSettings]:
+    spec = library.manifest(task).spec
+    if spec.higas is None:
+        raise InputError(f"task {task.id} is no Hi-GAS task; see `fedmarket task list`")
+    return spec, spec.higas
+
+
+def folder_of(party: Party, task: int) -> Path:
+    return party.market.chain.folder / "state" / "higas" / f"{party.market.name}-{party.address}" / str(task)

@@ -1,0 +1,202 @@
+"""The demo: a buyer, three aggregators, and each company and station in a process of its own."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import click
+import tomlkit
+
+from marketplace import keys
+from marketplace.abi import erc20
+from marketplace.buyer import publishing
+from marketplace.chain import Chain
+from marketplace.cli.watching import follow
+from marketplace.demo.stage import Stage
+from marketplace.devnet import genesis
+from marketplace.higas.hierarchy import hierarchy, measured
+from marketplace.higas.live import Forecaster
+from marketplace.higas.shelf import Shelf
+from marketplace.library import Library
+from marketplace.market import Market
+from marketplace.party import Party
+from trainer import round as rules
+from trainer.data.source import Source
+from trainer.errors import InputError
+from trainer.higas.survey import Draft, Member
+from trainer.job import Job
+
+T = TypeVar("T")
+
+COMMITTEE = ["aggregator-1", "aggregator-2", "aggregator-3"]
+PATIENCE = 900
+DAEMONS = ["marketplace.higas.company", "marketplace.higas.station"]
+
+
+class Cast(NamedTuple):
+    """The members by their accounts' names."""
+
+    companies: dict[str, Member]
+    stations: dict[str, dict[str, Member]]  # by company
+
+    @classmethod
+    def of(cls, members: list[Member]) -> "Cast":
+        companies = {f"company-{number}": member for number, member in enumerate(members, 1)}
+        stations = {
+            company: {f"station-{number}-{place}": each for place, each in enumerate(member.stations, 1)}
+            for number, (company, member) in enumerate(companies.items(), 1)
+        }
+        return cls(companies, stations)
+
+    @property
+    def everyone(self) -> dict[str, Member]:
+        return self.companies | {name: each for own in self.stations.values() for name, each in own.items()}
+
+
+def write_task(out: Path, draft: Draft, cast: Cast, rule: str, rounds: int) -> Path:
+    """The whole budget is paid once the model clearly beats the last observed usage."""
+    path, count = out / "task.toml", len(cast.companies)
+    draft.write_validation(out)
+    document = draft.document | {
+        "higas": {"rule": rule, "data_part": 0.5, "stations_part": 0.3, "forecast_price": 0.01}
+    }
+    path.write_text(tomlkit.dumps(document), encoding="utf-8")
+    least_gain = float(f"{1.1 * rules.noise_floor(rules.start(Job.from_file(path))):.3g}")
+    market = {"budget": 1000, "target": 0, "least_gain": least_gain, "guaranteed": 1, "rounds": rounds}
+    market |= {"committee": COMMITTEE, "allow": list(cast.companies), "min_sellers": count, "max_sellers": count}
+    path.write_text(tomlkit.dumps(document | {"market": market}), encoding="utf-8")
+    return path
+
+
+class Demo:
+    def __init__(self, stage: Stage, cast: Cast) -> None:
+        genesis.create_accounts(stage.home, list(cast.everyone))
+        self._stage, self._cast, self._library = (
+            stage,
+            cast,
+            Library(Market(Chain(stage.devnet.up(sellers=0), stage.home))),
+        )
+        self._market = self._library.market
+        self._address = {name: keys.address_of(name, stage.home) for name in ("buyer", *COMMITTEE, *cast.everyone)}
+
+    def run(self, path: Path, forecasts: int) -> dict[str, Any]:
+        """Progress goes to standard error."""
+        stage, market, buyer, before = self._stage, self._market, self._party("buyer"), self._balances()
+        for member in COMMITTEE:
+            stage.start(member, "aggregator", "run")
+        file = publishing.TaskFile.read(path)
+        self._until(lambda: all(market.key_of(self._address[member]) for member in COMMITTEE))
+        number, _ = publishing.publish(buyer, file)
+        self._start(number)
+        for _ in follow(self._library, number, err=True):
+            stage.check()
+        buyer.claim(task := market.task(number))
+        click.echo("fitting each company's model with its stations, under encryption", err=True)
+        self._until(lambda: not any(stage.processes[company].is_alive() for company in self._cast.companies))
+        report = self._until(lambda: self._claimed(number))
+        gains = {address: balance - before[address] for address, balance in self._balances().items()}
+        accounts = {address: name for name, address in self._address.items()}
+        for company in report["companies"]:
+            for party in (company, *company["stations"]):
+                party["name"] = self._cast.everyone[accounts[party["address"]]].name
+                party["paid"] = gains[party["address"]]
+            if outcome := Shelf(self._party(accounts[company["address"]]), number).outcome():
+                company |= {"final": measured(outcome.horizontal), "bytes": outcome.bytes}
+        report["companies"].sort(key=lambda company: list(accounts).index(company["address"]))
+        refund = task.budget + gains[buyer.address]
+        return report | {"refund": refund, "live": self._forecast(number, forecasts) if forecasts else None}
+
+    def _start(self, number: int) -> None:
+        stage, cast = self._stage, self._cast
+        for company, stations in cast.stations.items():
+            for name, station in stations.items():
+                own = ["--company", company, "--listen", "127.0.0.1:0", *_options(station.source)]
+                stage.start(name, "higas", "station", number, *own)
+        policy = stage.home / "policy.toml"
+        policy.write_text("version = 1\nleast_sellers = 1\n")  # one user holds every file
+        for company, member in cast.companies.items():
+            stations = [f"--station={name}@{self._endpoint(name)}" for name in cast.stations[company]]
+            stage.start(company, "higas", "company", number, "--policy", policy, *stations, *_options(member.source))
+        count = len(cast.companies)
+        click.echo(f"task {number}: started {count} companies and {len(cast.everyone) - count} stations", err=True)
+
+    def _endpoint(self, station: str) -> str:
+        log = self._stage.log(station)
+        return self._until(lambda: (log.exists() and re.findall(r"listening on (\S+)\n", log.read_text())) or [])[0]
+
+    def _claimed(self, number: int) -> dict[str, Any]:
+        """The report once every station has its pay, and nothing before."""
+        report = hierarchy(self._library, self._market.task(number)) or {}
+        stations = [station for company in report["companies"] for station in company["stations"]]
+        return report if all(station["claimed"] or not station["tokens"] for station in stations) else {}
+
+    def _forecast(self, number: int, rows: int) -> dict[str, Any] | None:
+        """The first company with a useful station buys forecasts. Then that station stops."""
+        forecasters = {name: Forecaster(self._party(name), number) for name in self._cast.companies}
+        company = next((name for name, each in forecasters.items() if each.outcome.measures.values), None)
+        if company is None:
+            return None
+        click.echo(f"buying {rows:,} live forecasts", err=True)
+        forecaster, stations = forecasters[company], list(self._cast.stations[company])
+        before, nonces = self._balances(), {name: self._transactions(name) for name in stations}
+        bought = forecaster.forecast(forecaster.outcome.source, rows)
+        first = stations[min(forecaster.outcome.measures.values)]
+        self._stop(first)
+        fallback = forecaster.forecast(forecaster.outcome.source, 1)
+        for name in stations:
+            self._stop(name)
+        after = self._balances()
+        return {
+            "company": self._cast.companies[company].name,
+            "forecasts": len(bought["forecasts"]),
+            "paid": bought["paid"],
+            "last": bought["forecasts"][-1],
+            "fallback": fallback["forecasts"][-1] | {"silent": self._cast.everyone[first].name},
+            "stations": [
+                {
+                    "name": self._cast.everyone[name].name,
+                    "cashed": after[self._address[name]] - before[self._address[name]],
+                    "transactions": self._transactions(name) - nonces[name],
+                }
+                for name in stations
+            ],
+        }
+
+    def _stop(self, name: str) -> None:
+        (process := self._stage.processes[name]).terminate()
+        self._until(lambda: not process.is_alive())
+
+    def _until(self, condition: Callable[[], T]) -> T:
+        deadline = time.monotonic() + PATIENCE
+        while not (found := condition()):
+            self._stage.check()
+            if time.monotonic() > deadline:
+                raise InputError(f"the parties did not finish within {PATIENCE} s; run the demo with fewer rows")
+            time.sleep(0.2)
+            self._market.sync()
+        self._stage.check()
+        self._market.sync()
+        return found
+
+    def _party(self, name: str) -> Party:
+        return Party(self._library, keys.load(name, self._stage.home))
+
+    def _balances(self) -> dict[str, int]:
+        token = erc20(self._market.chain.profile.require("token"))
+        return {address: self._market.chain.call(token("balanceOf", address)) for address in self._address.values()}
+
+    def _transactions(self, name: str) -> int:
+        return int(self._market.chain.rpc("eth_getTransactionCount", self._address[name], "latest"), 16)
+
+
+def _options(source: Source) -> list[str]:
+    """The command line that names this file and says how it was saved."""
+    given = source.model_dump(exclude_defaults=True, exclude={"path"}) | {"data": source.path.resolve()}
+    given["where"] = tuple(f"{column}={value}" for column, value in source.where.items())
+    return [
+        f"--{name.replace('_', '-')}={value}"
+        for name, values in given.items()
+        for value in (values if isinstance(values, tuple) else [values])
+    ]

@@ -1,0 +1,140 @@
+"""The contract that is a company's payee, as the chain tells it."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from marketplace import merkle
+from marketplace.abi import MALFORMED, Call, Contract, checksummed, interface
+from marketplace.errors import Refused
+from marketplace.market import Market
+from marketplace.party import Party
+from marketplace.task import Task
+from marketplace.terms import BASIS_POINTS
+from trainer.higas.settings import HigasSettings
+
+NAME = "StationSplit"
+POINT_BITS = 16
+WHOLE = 2**POINT_BITS - 1
+EVENTS = ("Opened", "Collected", "Allotted", "Withdrawn")
+
+
+@dataclass
+class Split:
+    market: Market
+    task: Task
+    company: str
+    address: str
+    transaction: str  # that made it
+    part: int  # basis points
+    stations: tuple[str, ...]
+    received: int | None = None
+    points: list[int] | None = None
+    report: bytes | None = None
+    withdrawn: set[int] = field(default_factory=set)  # places
+
+    @classmethod
+    def of(cls, market: Market, task: Task, seat: int) -> Self | None:
+        """None if the seat's payee does not say that it is one. See `genuine` before trusting it."""
+        company, payee, found = task.seats[seat].seller, task.seats[seat].payee, None
+        for name, args, log in _events(market, task, {"address": payee}) if payee != company else ():
+            if found is None:
+                if (name, args.get("task"), args.get("company")) != ("Opened", task.id, company):
+                    return None
+                found = cls(market, task, company, payee, log["transactionHash"], args["part"], args["stations"])
+            elif name == "Collected":
+                found.received = args["received"]
+            elif name == "Allotted":
+                found.points = [args["points"] >> POINT_BITS * place & WHOLE for place in range(len(found.stations))]
+                found.report = args["report"]
+            elif name == "Withdrawn":
+                found.withdrawn.add(args["place"])
+        return found
+
+    @property
+    def genuine(self) -> bool:
+        creation = _creation(self.market, self.task, self.part, self.stations)
+        return _made(self.market, self.transaction, self.company, creation) == self.address
+
+    def amounts(self, pay: int) -> list[int]:
+        """Each station's, of a seat's pay besides its stake. They share alike until the company allots."""
+        part = pay * self.part // BASIS_POINTS
+        totals = [0, *itertools.accumulate(self.points or [1] * len(self.stations))]
+        return [part * end // totals[-1] - part * start // totals[-1] for start, end in itertools.pairwise(totals)]
+
+    def locked_until(self) -> int | None:
+        """When collected pay can leave if the company never allots, should that be still to come."""
+        chain, contract = self.market.chain, Contract(NAME, self.address)
+        collected = chain.call(contract("collectedAt"))
+        if not collected or chain.call(contract("points")) or chain.call(contract("received")) <= self.task.terms.stake:
+            return None
+        until = collected + chain.call(contract("WAIT"))
+        return until if chain.block().timestamp <= until else None
+
+    def allotting(self, points: Mapping[int, int], report: bytes) -> Call:
+        packed = sum(given << POINT_BITS * place for place, given in points.items())
+        return Contract(NAME, self.address)("allot", packed, report)
+
+    def collect(self, party: Party) -> None:
+        """Move the seat's pay from the closed task's pool into the contract, unless someone has."""
+        task, contract = self.task, Contract(NAME, self.address)
+        line = task.lines[task.seat_of(self.company) or 0]
+        if line.amount and not self.market.chain.call(contract("collectedAt")):
+            leaves = [merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines]
+            try:
+                party.send(contract("collect", line.amount, merkle.proof(leaves, line.place)))
+            except Refused as error:
+                if error.name != "NothingToClaim":  # another was quicker
+                    raise
+
+    def withdraw(self, party: Party, to: str) -> int:
+        """Take what this account can take now."""
+        contract, taken = Contract(NAME, self.address), 0
+        for place, holder in enumerate((*self.stations, self.company)):
+            if holder == party.address and (amount := self.market.chain.call(contract("owed", place))):
+                party.send(contract("withdraw", self.stations, place, to))
+                taken += amount
+        return taken
+
+
+def basis_points(settings: HigasSettings) -> int:
+    return round(settings.stations_part * BASIS_POINTS)
+
+
+def deploy(party: Party, task: Task, settings: HigasSettings, stations: Sequence[str]) -> str:
+    """The address of this company's contract for these stations. One that an earlier run made is used."""
+    market, creation = party.market, _creation(party.market, task, basis_points(settings), stations)
+    party.catch_up()
+    topics = [f"0x{word:064x}" for word in (int(market.address, 16), task.id, int(party.address, 16))]
+    for _, _, log in _events(market, task, {"topics": [interface(NAME).topic("Opened"), *topics]}):
+        if made := _made(market, log["transactionHash"], party.address, creation):
+            return made
+    return checksummed(party.send(creation)["contractAddress"])
+
+
+def _creation(market: Market, task: Task, part: int, stations: Sequence[str]) -> Call:
+    return interface(NAME).create((market.address, task.id, task.terms.token, task.terms.stake, part, stations))
+
+
+def _made(market: Market, transaction: str, sender: str, creation: Call) -> str | None:
+    """The contract that a transaction made, if it is this sender's and exactly this creation."""
+    sent, receipt = market.chain.rpc("eth_getTransactionByHash", transaction), market.chain.receipt(transaction)
+    if not (sent and receipt and receipt.get("contractAddress")):
+        return None
+    exact = (checksummed(sent["from"]), sent["input"]) == (sender, "0x" + creation.data.hex())
+    return checksummed(receipt["contractAddress"]) if exact else None
+
+
+def _events(market: Market, task: Task, match: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any], Any]]:
+    """Confirmed ones, since the task was published. Any contract may have sent them."""
+    abi, tip = interface(NAME), market.index.tip
+    names = {abi.topic(name): name for name in EVENTS}
+    for _, logs in market.chain.logs(
+        {"topics": [list(names)], **match}, task.events[0].block, tip.number if tip else 0
+    ):
+        for log in logs:
+            with suppress(*MALFORMED):
+                topics = [bytes.fromhex(topic[2:]) for topic in log["topics"]]
+                yield names[log["topics"][0]], abi.event(topics, bytes.fromhex(log["data"][2:])), log

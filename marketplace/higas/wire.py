@@ -1,0 +1,125 @@
+"""A TCP connection between two accounts, authenticated and encrypted.
+
+Each side signs a fresh X25519 key with its Ethereum key, and the answering side signs both. Frames are NaCl boxes under
+counted nonces, so none can be changed, replayed or reordered. A reader names a frame's greatest size before it reads.
+"""
+
+import socket
+import time
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import eth_account
+from eth_account.messages import SignableMessage, encode_defunct
+from eth_keys.exceptions import BadSignature
+from eth_utils import ValidationError
+from nacl.exceptions import CryptoError
+from nacl.public import Box, PrivateKey, PublicKey
+
+from marketplace.errors import Unavailable
+from marketplace.keys import Account
+from trainer.errors import InputError
+
+KEY, SIGNATURE, TAG, LENGTH = 32, 65, 16, 4
+GREETING_SECONDS = 10
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, _, port = text.rpartition(":")
+        if not (host and port.isdecimal() and len(port) < 6 and int(port) < 2**16):
+            raise InputError(f"{text} is no host and port; write it as 127.0.0.1:8650")
+        return cls(host.strip("[]"), int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Wire:
+    def __init__(self, connection: socket.socket, account: Account, peer: str, purpose: str, *, calling: bool) -> None:
+        """`purpose` is signed too, so a greeting is worthless on another market or task."""
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket, self._calling, self._counts = connection, calling, {True: 0, False: 0}
+        self.bytes = 0  # both ways
+        secret, until = PrivateKey.generate(), time.monotonic() + GREETING_SECONDS
+        mine, parties = bytes(secret.public_key), (account.address, peer) if calling else (peer, account.address)
+
+        def text(*keys: bytes) -> SignableMessage:
+            return encode_defunct(text=" ".join(["fedmarket wire 1", purpose, *parties, *(key.hex() for key in keys)]))
+
+        if calling:
+            self._write(mine + account.signer.sign_message(text(mine)).signature, until)
+        greeting = self._read(KEY + SIGNATURE, until)
+        theirs = greeting[:KEY]
+        if _signer(text(mine, theirs) if calling else text(theirs), greeting[KEY:]) != peer:
+            raise Unavailable(f"the other side is not {peer}, or serves another task; check its address and port")
+        if not calling:
+            self._write(mine + account.signer.sign_message(text(theirs, mine)).signature, until)
+        try:
+            self._box = Box(secret, PublicKey(theirs))
+        except CryptoError:
+            raise Unavailable("the other side's key is none; check that both sides run one release") from None
+
+    @classmethod
+    def call(cls, endpoint: Endpoint, account: Account, peer: str, purpose: str) -> Self:
+        try:
+            connection = socket.create_connection(endpoint, GREETING_SECONDS)
+        except (OSError, UnicodeError):
+            raise Unavailable(f"nothing answers at {endpoint}; start `fedmarket higas station` there") from None
+        try:
+            return cls(connection, account, peer, purpose, calling=True)
+        except Unavailable as error:
+            connection.close()
+            raise Unavailable(f"{error}, and that it serves this company and task") from None
+
+    def send(self, content: bytes, seconds: float) -> None:
+        sealed = self._box.encrypt(content, self._nonce(self._calling)).ciphertext
+        self._write(len(sealed).to_bytes(LENGTH) + sealed, time.monotonic() + seconds)
+
+    def receive(self, most: int, seconds: float) -> bytes:
+        until = time.monotonic() + seconds
+        if (size := int.from_bytes(self._read(LENGTH, until))) > most + TAG:
+            raise Unavailable("the other side sent more than was due; check that both sides run one release")
+        try:
+            return self._box.decrypt(self._read(size, until), self._nonce(not self._calling))
+        except CryptoError:
+            raise Unavailable("a message was changed on its way; check the network") from None
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _nonce(self, from_caller: bool) -> bytes:
+        self._counts[from_caller] += 1
+        return (2 * self._counts[from_caller] + from_caller).to_bytes(Box.NONCE_SIZE)
+
+    def _write(self, raw: bytes, until: float) -> None:
+        try:
+            self._socket.settimeout(max(until - time.monotonic(), 1e-3))
+            self._socket.sendall(raw)
+        except OSError:
+            raise Unavailable("the other side stopped reading; check that it is running") from None
+        self.bytes += len(raw)
+
+    def _read(self, size: int, until: float) -> bytes:
+        raw = bytearray()
+        with suppress(OSError):
+            while len(raw) < size and (left := until - time.monotonic()) > 0:
+                self._socket.settimeout(left)
+                if not (part := self._socket.recv(min(size - len(raw), 2**20))):
+                    break
+                raw += part
+        if len(raw) < size:
+            raise Unavailable("the other side went silent; check that it is running")
+        self.bytes += size
+        return bytes(raw)
+
+
+def _signer(message: SignableMessage, signature: bytes) -> str | None:
+    try:
+        return eth_account.Account.recover_message(message, signature=signature)
+    except (BadSignature, ValidationError, ValueError):
+        return None

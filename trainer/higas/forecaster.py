@@ -1,0 +1,105 @@
+"""A company's vertical model: the horizontal forecast, corrected by its own columns and by each station's signal.
+
+A station's signal does not depend on the other stations. So the model without some of them is exactly the one that
+would have been fitted had they never joined, and every coalition's comes from one small Gram matrix.
+"""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from trainer.data.examples import Examples
+from trainer.data.recipe import Recipe
+from trainer.data.timeline import cycle
+from trainer.higas.basis import Array, Basis
+from trainer.higas.history import History, due_times
+from trainer.schema import Schema
+
+MOST_COLUMNS = 256
+BINS = {"hour": 24, "weekday": 7, "month": 12, "yearday": 12}
+RIDGE = 1e-3
+WILD = 10  # standard deviations, to which a signal is held
+BLOCK = 2**21  # forecasts made at once
+
+
+class Own(Schema):
+    """The company's part."""
+
+    basis: Basis
+    offset: float
+    weights: Array
+
+    @classmethod
+    def fit(cls, history: History, horizontal: np.ndarray) -> Self:
+        raw = _raw(history.recipe, history.examples, horizontal)[history.past]
+        basis = Basis.fit(raw, 1 + len(history.recipe.numbers), MOST_COLUMNS)
+        errors = (history.usage - horizontal)[history.past]
+        return cls(basis=basis, offset=errors.mean(), weights=errors @ basis.apply(raw) / len(raw))
+
+    def apply(self, recipe: Recipe, examples: Examples, horizontal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its forecast without stations, before the recipe's bounds, and its columns."""
+        columns = self.basis.apply(_raw(recipe, examples, horizontal))
+        return horizontal + self.offset + columns @ self.weights, columns
+
+
+class Blend(Schema):
+    """The stations' part. `signals` is always (rows, stations), with NaN where a station gave none."""
+
+    lines: Array  # each signal's offset and slope against the company's own forecast, and its spread about that line
+    overlap: Array  # what the company's columns explain of the rest
+    gram: Array
+    pull: Array
+
+    @classmethod
+    def fit(cls, usage: np.ndarray, own: np.ndarray, columns: np.ndarray, signals: np.ndarray) -> Self:
+        lines = np.zeros((3, signals.shape[1]))
+        for place, signal in enumerate(signals.T):
+            x, y = own[~np.isnan(signal)], signal[~np.isnan(signal)]
+            slope = np.mean((x - x.mean()) * y) / (x.var() or 1)
+            lines[:, place] = np.mean(y - slope * x), slope, max(np.std(y - slope * x), 1e-2)
+        news = _news(lines, own, signals)
+        overlap = columns.T @ news / len(own)
+        news -= columns @ overlap
+        return cls(lines=lines, overlap=overlap, gram=news.T @ news / len(own), pull=(usage - own) @ news / len(own))
+
+    def forecasts(
+        self, own: np.ndarray, columns: np.ndarray, signals: np.ndarray, coalitions: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of rows, each with its (coalitions, rows) forecasts. A row uses the members that gave a signal."""
+        count = signals.shape[1]
+        news = _news(self.lines, own, signals) - columns @ self.overlap.reshape(columns.shape[1], count)
+        bits = 1 << np.arange(count)
+        present, wanted = ~np.isnan(signals) @ bits, coalitions @ bits
+        patterns = np.unique(present)
+        needed = np.zeros(2**count, bool)
+        for pattern in patterns:
+            needed[wanted & pattern] = True
+        weights = np.zeros((2**count, count))
+        for members in np.flatnonzero(needed[1:]) + 1:
+            chosen = np.flatnonzero(members & bits)
+            gram = self.gram[np.ix_(chosen, chosen)] + RIDGE * np.eye(len(chosen))
+            weights[members, chosen] = np.linalg.solve(gram, self.pull[chosen])
+        for pattern in patterns:
+            rows, used = np.flatnonzero(present == pattern), weights[wanted & pattern]
+            for block in np.array_split(rows, -(-len(rows) * len(wanted) // BLOCK)):
+                yield block, own[block] + used @ news[block].T
+
+    def forecast(self, own: np.ndarray, columns: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        result = np.empty(len(own))
+        for rows, forecasts in self.forecasts(own, columns, signals, np.ones((1, signals.shape[1]), bool)):
+            result[rows] = forecasts[0]
+        return result
+
+
+def _news(lines: np.ndarray, own: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    offset, slope, spread = lines
+    return np.nan_to_num(np.clip((signals - offset - slope * own[:, None]) / spread, -WILD, WILD))
+
+
+def _raw(recipe: Recipe, examples: Examples, horizontal: np.ndarray) -> np.ndarray:
+    due = due_times(examples, recipe)
+    bins = [
+        np.eye(BINS[name])[(cycle(due, name) / (2 * np.pi) * BINS[name] + 1e-9).astype(int)] for name in recipe.calendar
+    ]
+    return np.column_stack([horizontal, examples.x, *bins])

@@ -1,0 +1,37 @@
+"""Eq. 3 and 7 to 10: how well columns go with the usage, and how well a model forecasts it."""
+
+import numpy as np
+
+from trainer.higas.records import WORST, Accuracy
+
+
+def adjusted(explained: float, rows: int, columns: int) -> float:
+    """The multiple correlation, from the part of the variance that `columns` explain, less what chance would."""
+    free = rows - columns - 1
+    return float(np.sqrt(np.clip(1 - (1 - explained) * (rows - 1) / free, 0, 1))) if free > 0 else 0.0
+
+
+def correlation(columns: np.ndarray, usage: np.ndarray) -> float:
+    """Eq. 3 for any number of columns. For one it is the size of Pearson's: use falls as the temperature rises."""
+    x, y = (each - each.mean(0) for each in (columns.astype(np.float64), usage.astype(np.float64)))
+    if not np.ptp(usage):
+        return 0.0
+    weights, _, rank, _ = np.linalg.lstsq(x, y, rcond=1e-6)
+    return adjusted(1 - np.square(y - x @ weights).sum() / np.square(y).sum(), len(y), rank)
+
+
+def smape(forecast: np.ndarray, usage: np.ndarray) -> float:
+    """Eq. 8 and 9, which are half of Eq. 7. A forecast of zero where none was used has no error."""
+    size = np.abs(forecast) + np.abs(usage)
+    return float((np.abs(forecast - usage) / np.where(size, size, 1)).mean())
+
+
+def wape(forecast: np.ndarray, usage: np.ndarray) -> float:
+    return min(float(np.abs(forecast - usage).sum() / (np.abs(usage).sum() or 1)), WORST)
+
+
+def accuracy(forecast: np.ndarray, usage: np.ndarray) -> Accuracy:
+    if not np.isfinite(forecast).all():
+        return Accuracy(accuracy=0, wape=WORST, r2=-WORST)
+    unexplained = np.square(forecast - usage).mean() / (usage.var() or np.square(usage).mean() or 1)
+    return Accuracy(accuracy=1 - smape(forecast, usage), wape=wape(forecast, usage), r2=max(1 - unexplained, -WORST))

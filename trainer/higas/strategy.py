@@ -1,0 +1,91 @@
+"""A station's file: what it knew before each time that its company forecasts."""
+
+import math
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainer.data.features import LARGEST
+from trainer.data.recipe import key
+from trainer.data.source import Source
+from trainer.data.table import Table, read_table
+from trainer.data.timeline import shifted, step_seconds
+from trainer.errors import InputError
+from trainer.higas.basis import Basis
+
+MAX_COLUMNS = 64
+WIDTH = 32  # the most columns that a station's basis has
+DAY = 86_400
+
+
+class Strategy:
+    """The order of the rows does not matter. Rows of one time are averaged, and an empty cell takes the one before."""
+
+    def __init__(
+        self, source: Source, step: str, lag: int, time: Sequence[str] = (), columns: Sequence[str] = ()
+    ) -> None:
+        """A forecast uses rows from `lag` steps before its time. By default all columns of numbers are used."""
+        table = read_table(source)
+        time = time or [time_column(table)]
+        others = (column for column in table if key(column.name) not in map(key, time))
+        self.names = list(columns) or [column.name for column in others if column.kind == "number"]
+        if not 0 < len(self.names) <= MAX_COLUMNS:
+            raise InputError(f"{source.path} needs 1 to {MAX_COLUMNS} columns of numbers; name them with --column")
+        times, values = table.times(time), np.column_stack([table[name].numbers() for name in self.names])
+        known = (np.abs(values) < LARGEST) & ~np.isnat(times)[:, None]
+        if not known.any(0).all():
+            lacking = self.names[known.any(0).argmin()]
+            raise InputError(f"{source.path} has no row with a time and {lacking!r}; name the others with --column")
+        rows = known.any(1)
+        self.times, places = np.unique(times[rows], return_inverse=True)
+        self._values = np.column_stack(
+            [_filled(places, *pair) for pair in zip(values[rows].T, known[rows].T, strict=True)]
+        )
+        self._step, self._lags = step, (lag, lag + 1, math.ceil((lag + 2) / season(step)) * season(step))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """What a basis depends on besides the rows."""
+        return (*self.names, f"lag {self._lags[0]}")
+
+    def covers(self, due: np.ndarray) -> np.ndarray:
+        return self._rows(due, self._lags[0]) >= 0
+
+    def raw(self, due: np.ndarray) -> np.ndarray:
+        """For times that it covers: the newest row, the one before, and the one a day, week or year before the time."""
+        newest, *older = (self._rows(due, lag) for lag in self._lags)
+        return np.hstack([self._values[np.where(rows < 0, newest, rows)] for rows in (newest, *older)])
+
+    def basis(self, due: np.ndarray) -> Basis:
+        basis = Basis.fit(self.raw(due), len(self.names), WIDTH, np.random.default_rng(secrets.randbits(128)))
+        if not basis.matrix.size:
+            raise InputError("the station's columns never change in the shared rows; give it others")
+        return basis
+
+    def _rows(self, due: np.ndarray, lag: int) -> np.ndarray:
+        """The last row within the step that ends `lag` steps before each time, or -1."""
+        rows = np.searchsorted(self.times, shifted(due, self._step, -lag), "right") - 1
+        return np.where(self.times[rows] > shifted(due, self._step, -lag - 1), rows, -1)
+
+
+def season(step: str) -> int:
+    """The steps in a day, a week or a year: the shortest of them that has several."""
+    seconds = step_seconds(step)
+    return max(round((DAY if seconds < DAY else 7 * DAY if seconds < 7 * DAY else 365.25 * DAY) / seconds), 1)
+
+
+def time_column(table: Table) -> str:
+    found = [column.name for column in table if column.kind in ("time", "clock")]
+    if len(found) != 1:
+        raise InputError(
+            f"{table.source.path} has {len(found)} columns of times; keep one, or as a station pass --time"
+        )
+    return found[0]
+
+
+def _filled(places: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """One value a time. Until its first, a column takes that one."""
+    sums, counts = np.bincount(places, np.where(known, values, 0)), np.bincount(places, known)
+    last = np.maximum.accumulate(np.where(counts, np.arange(len(counts)), (counts > 0).argmax()))
+    return sums[last] / counts[last]

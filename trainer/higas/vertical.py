@@ -1,0 +1,129 @@
+"""A company's side of the vertical level: it consults each station, screens them, and measures what each adds."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from trainer.errors import InputError
+from trainer.higas import scores
+from trainer.higas.forecaster import RIDGE, Blend, Own
+from trainer.higas.history import History
+from trainer.higas.records import Accuracy, Figures, Measures
+from trainer.valuation.shapley import all_coalitions, shapley_of_table
+
+FEWEST_ROWS = 50  # to train on; with fewer, correlations would tell too much of single rows
+FEWEST_TEST_ROWS = 10
+STRETCHES = 20  # of the test period, whose errors count as independent
+CLEARLY = 3  # standard errors
+SLACK = 2e-3  # between a station's two answers, for fixed point
+UNPROVEN = "on the test rows, its signal cannot be told from chance"
+
+
+class Station(Protocol):
+    """Its columns are those of its basis, which it fits to the times of `products`."""
+
+    def covers(self, due: np.ndarray) -> np.ndarray: ...
+
+    def products(self, due: np.ndarray, probes: np.ndarray) -> np.ndarray:
+        """Each probe's correlation with each column."""
+
+    def partials(self, due: np.ndarray, coefficients: np.ndarray) -> np.ndarray: ...
+
+
+class Signal(NamedTuple):
+    rows: int
+    correlation: float
+    values: np.ndarray  # one for each row of the company's history, or NaN
+
+
+def shared_rows(history: History, station: Station) -> np.ndarray:
+    shared = station.covers(history.due)
+    past, test = (shared & history.past).sum(), (shared & history.test).sum()
+    if not shared.any():
+        raise InputError(
+            f"its rows do not overlap the company's, which run from {history.due[0]} to {history.due[-1]}; "
+            "check both files' dates and time zones"
+        )
+    if past < FEWEST_ROWS or test < FEWEST_TEST_ROWS:
+        raise InputError(
+            f"its rows overlap the company's in {past:,} to train on and {test:,} to test, and {FEWEST_ROWS} and "
+            f"{FEWEST_TEST_ROWS} are needed; add rows, or leave the station out"
+        )
+    return shared
+
+
+class Fitting:
+    def __init__(self, history: History, horizontal: np.ndarray) -> None:
+        self._history, self.own = history, Own.fit(history, horizontal)
+        self._forecast, self._columns = self.own.apply(history.recipe, history.examples, horizontal)
+
+    def consult(self, station: Station) -> Signal:
+        """The mix of the station's columns that best corrects the company's own forecast."""
+        history, shared = self._history, shared_rows(self._history, station)
+        past = shared & history.past
+        rows, probes = int(past.sum()), np.array([_unit(each[past]) for each in (self._forecast, history.usage)])
+        with_own, with_usage = products = station.products(history.due[past], probes)
+        if np.linalg.norm(products, axis=1).max() > 1 + SLACK:
+            raise InputError("its correlations are impossible")
+        gram = np.eye(len(with_own)) * (1 + RIDGE + SLACK) - np.outer(with_own, with_own)
+        coefficients = np.linalg.solve(gram, with_usage - with_own * (probes[0] @ probes[1]))
+        coefficients /= np.linalg.norm(coefficients) or 1
+        values = np.full(len(shared), np.nan)
+        values[shared] = station.partials(history.due[shared], coefficients)
+        found = np.append(probes @ values[past] / np.sqrt(rows), values[past].std())
+        if np.abs(found - np.append(products @ coefficients, np.linalg.norm(coefficients))).max() > SLACK:
+            raise InputError("its partial predictions do not fit its correlations")
+        return Signal(rows, scores.adjusted(with_usage @ with_usage, rows, len(with_usage)), values)
+
+    def conclude(self, signals: Mapping[int, Signal]) -> tuple[Blend, Measures]:
+        """The blend takes the stations that have a value, in the order of their places."""
+        history, alone = self._history, self._tested([])
+        pairs = {place: self._tested([signals[place]]) for place in sorted(signals)}
+        proven = {place: signals[place] for place, pair in pairs.items() if self._beats(pair, alone)}
+        together = self._accuracy(self._tested([*proven.values()]))
+
+        def figures(rows: int, correlation: float, forecast: np.ndarray) -> Figures:
+            return Figures(rows=rows, correlation=correlation, alone=self._accuracy(forecast), together=together)
+
+        return self._blend([*proven.values()]), Measures(
+            company=figures(len(history.train), history.correlation, alone),
+            stations={place: figures(*signals[place][:2], pair) for place, pair in pairs.items()},
+            values=dict(zip(proven, self._values([*proven.values()]), strict=True)),
+            notes=dict.fromkeys(pairs.keys() - proven.keys(), UNPROVEN),
+        )
+
+    def _inputs(self, signals: list[Signal], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values = np.array([signal.values for signal in signals]).reshape(len(signals), len(rows)).T
+        return self._forecast[rows], self._columns[rows], values[rows]
+
+    def _blend(self, signals: list[Signal]) -> Blend:
+        return Blend.fit(self._history.usage[self._history.past], *self._inputs(signals, self._history.past))
+
+    def _tested(self, signals: list[Signal]) -> np.ndarray:
+        forecast = self._blend(signals).forecast(*self._inputs(signals, self._history.test))
+        return np.clip(forecast, *self._history.examples.bounds)
+
+    def _accuracy(self, forecast: np.ndarray) -> Accuracy:
+        return scores.accuracy(forecast, self._history.usage[self._history.test])
+
+    def _beats(self, forecast: np.ndarray, rival: np.ndarray) -> bool:
+        """Whether its corrections go the way of the rival's errors: Clark and West's test for nested models."""
+        gains = (forecast - rival) * (self._history.usage[self._history.test] - rival)
+        if len(gains := gains[gains != 0]) < 2:
+            return False
+        stretches = np.array([each.mean() for each in np.array_split(gains, min(STRETCHES, len(gains)))])
+        return bool(stretches.mean() > CLEARLY * stretches.std(ddof=1) / np.sqrt(len(stretches)))
+
+    def _values(self, signals: list[Signal]) -> list[float]:
+        """Exact Shapley values of the game in which a coalition is worth the fall in WAPE that it brings."""
+        history, coalitions = self._history, all_coalitions(len(signals))
+        usage, errors = history.usage[history.test], np.zeros(len(coalitions))
+        for rows, forecasts in self._blend(signals).forecasts(*self._inputs(signals, history.test), coalitions):
+            errors += np.abs(np.clip(forecasts, *history.examples.bounds) - usage[rows]).sum(1)
+        return shapley_of_table(-errors / (np.abs(usage).sum() or 1)).tolist()
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean()
+    return centred / (np.linalg.norm(centred) or 1)

@@ -92,15 +92,14 @@ class _Screening:
         """Without the earlier global steps a replay leaves little, and noise leaves nothing that any peer shares."""
         seats, steps = list(self.kept), self.state.steps
         whole = directions(np.stack([sketch(self._learned(seat), self.state.judge.secret) for seat in seats]))
-        new = beyond(whole, steps)
+        # In few dimensions the steps soon span everything, and chance looks like kinship.
+        new = beyond(whole, steps) if whole.shape[1] > 8 * len(steps) else whole
         self.new = dict(zip(seats, new, strict=True))
         novelty, kin = np.linalg.norm(new, axis=1).tolist(), kinship(new).tolist()
         usual_novelty, usual_kin = median(novelty), median(kin)
-        # In few dimensions the steps span everything, and chance looks like kinship.
-        replays_show = _over(usual_novelty, FAR_BELOW) if whole.shape[1] > 8 * len(steps) else -math.inf
         noise_shows = whole.shape[1] >= 2 * SHORTEST_PIECE and len(seats) > 2
         for seat, own_novelty, own_kin in zip(seats, novelty, kin, strict=True):
-            replay = min(replays_show, _over(FAR_BELOW * usual_novelty, own_novelty))
+            replay = min(_over(usual_novelty, FAR_BELOW), _over(FAR_BELOW * usual_novelty, own_novelty))
             self.fresh[seat] = _over(own_kin, LIKE_NOISE) if noise_shows else math.inf
             noise = min(
                 -self.fresh[seat],
@@ -113,13 +112,13 @@ class _Screening:
     def clip(self) -> None:
         """An update far over the median's length is cut well below the limit, so that going over it does not pay.
 
-        An honest update's length grows about as the square root of its steps, which checks the samples that it claims.
+        An honest update's length grows with its steps, to a power of 1/4 to 3/4. That checks the samples it claims.
         """
         steps = {seat: self.state.spec.training.steps(self.updates[seat].samples) for seat in self.kept}
         usual, usual_steps = median(self.lengths[seat] for seat in self.kept), median(steps.values())
         for seat in self.kept:
             length, work = self.lengths[seat] / usual, steps[seat] / usual_steps
-            scaled = self._note(seat, Finding.SCALED, _over(length, MOST_OVER_MEDIAN * math.sqrt(max(work, 1))))
+            scaled = self._note(seat, Finding.SCALED, _over(length, MOST_OVER_MEDIAN * max(work, 1) ** 0.75))
             clipped = scaled or self._note(seat, Finding.CLIPPED, _over(length, MOST_OVER_MEDIAN))
             self.clips[seat] = CLIPPED_TO / length if clipped else 1.0
             if work > MOST_OVER_MEDIAN:
@@ -160,6 +159,9 @@ class _Screening:
 
     def drop_unproven(self) -> None:
         """A seller whose own model has no skill, or whose record is bad, must show that it helps the others."""
+        clipped = [seat for seat in self.kept if self.clips[seat] < 1]  # clipping would hide what they have learnt
+        for seat, own in zip(clipped, self.probe.looks([{seat: 1.0} for seat in clipped]), strict=True):
+            self.skills[seat] = own.skill
         rounding, usual = self.probe.rounding, median(self.skills[seat] for seat in self.kept)
         doubts = {}
         for seat in self.kept:
@@ -173,7 +175,7 @@ class _Screening:
             return
         factors = self.factors()
         others = {seat: factor for seat, factor in factors.items() if seat not in doubted}
-        mixes = [mix for seat in doubted for mix in ({seat: self.clips[seat]}, others | {seat: factors[seat]})]
+        mixes = [mix for seat in doubted for mix in ({seat: 1.0}, others | {seat: factors[seat]})]
         looks = self.probe.looks([others, *mixes])
         without = next(looks).losses
         for seat in doubted:
@@ -208,7 +210,11 @@ class _Screening:
         usual = median(self.updates[seat].samples for seat in self.kept)
         for seat in self.kept:
             if Finding.OVERCLAIMED not in self.findings.get(seat, ()):
-                self._note(seat, Finding.CAPPED, 2 if self.updates[seat].samples > MOST_OVER_MEDIAN * usual else -2)
+                self._note(
+                    seat,
+                    Finding.CAPPED,
+                    math.inf if self.updates[seat].samples > MOST_OVER_MEDIAN * usual else -math.inf,
+                )
 
     def factors(self) -> dict[int, float]:
         caps = {seat: (*self.findings.get(seat, ()), Finding.CAPPED) for seat in self.kept}

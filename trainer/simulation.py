@@ -57,6 +57,8 @@ def retrained_statements(state: State, sellers: Sequence[Seller], rounds: int, s
     if len(sellers) > MOST_RETRAINED:
         raise InputError(f"exact retraining takes 2^{len(sellers)} runs; name {MOST_RETRAINED} sellers, or use afs")
     first = {seat: seller(state.initial, _seed(seed, 0, seat)) for seat, seller in enumerate(sellers)}
+    for update in first.values():
+        update.check(state.spec)
 
     def utility(seats: tuple[int, ...]) -> float:
         model = state.initial

@@ -1,0 +1,62 @@
+"""Tasks that are small enough to play many times."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from trainer import data
+from trainer.data.source import Source
+from trainer.job import Job
+from trainer.simulation import honest, opened, play
+from trainer.update import Update
+
+SELLERS = 12
+
+
+@dataclass
+class Task:
+    folder: Path
+
+    @classmethod
+    def saved(cls, folder, x, y, validation, each, top, model):
+        np.savez(folder / "validation.npz", x=x[:validation], y=y[:validation])
+        for seat in range(SELLERS):
+            rows = slice(validation + seat * each, validation + (seat + 1) * each)
+            np.savez(folder / f"{seat}.npz", x=x[rows], y=y[rows])
+        text = f'version = 1\n{top}\nmin_samples = 10\n[data]\nvalidation = "validation.npz"\n[model]\n{model}\n'
+        (folder / "task.toml").write_text(text)
+        return cls(folder)
+
+    @cached_property
+    def job(self):
+        return Job.from_file(self.folder / "task.toml")
+
+    @cached_property
+    def rows(self):
+        recipe, statistics = self.job.spec.recipe, self.job.checkpoint.statistics
+        return [data.load(Source(path=self.folder / f"{seat}.npz"), recipe, statistics) for seat in range(SELLERS)]
+
+    def sellers(self, count):
+        return [honest(rows) for rows in self.rows[:count]]
+
+    def state(self, **valuation):
+        spec = self.job.spec.model_copy(update={"valuation": self.job.spec.valuation.model_copy(update=valuation)})
+        return opened(Job(spec, replace(self.job.checkpoint, spec=spec), self.job.validation))
+
+    def updates(self, state, count):
+        return {
+            seat: seller(state.current, 100 * state.round + seat) for seat, seller in enumerate(self.sellers(count))
+        }
+
+    def after(self, sellers, rounds=3, per_round=None, **valuation):
+        return list(play(self.state(**valuation), sellers, rounds, per_round=per_round))[-1][0]
+
+
+def times(update, factor):
+    return Update(update.samples, {name: change * factor for name, change in update.delta.items()})
+
+
+def shares(state):
+    return np.array([statement.share for _, statement in sorted(state.statements.items())])

@@ -167,7 +167,8 @@ class Replay:
             return objection
         # Only now, for what is readable today proves nothing: a seller may have kept its file from the voters.
         inbox, refusals = referee.inbox(task, played), self._library.report(task, decision).verdict.refusals
-        inbox.gather(FETCH_TIME, patient=False)
+        if refusals.keys() & played.posts.keys():
+            inbox.gather(FETCH_TIME, patient=False)
         self.doubts += [
             f"round {played.number} left out seat {seat} ({refusals[seat]}), whose update this member can read"
             for seat in sorted(inbox.direct & refusals.keys())

@@ -96,6 +96,9 @@ class Index:
             "SELECT task FROM events WHERE name = 'Published' EXCEPT SELECT task FROM events WHERE name = 'PoolOpened'"
         )
 
+    def tasks_with(self, event: str) -> list[int]:
+        return self._numbers("SELECT DISTINCT task FROM events WHERE name = ?", event)
+
     def tasks_of(self, account: str) -> list[int]:
         """Those that the account published, joined, accepted or is paid by."""
         return self._numbers(

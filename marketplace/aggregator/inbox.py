@@ -61,17 +61,22 @@ class Inbox:
 
     def recover(self, task: Task, motion: Motion, seats: set[int]) -> None:
         """Read these updates, from the copies of the motion's voters if their sellers' files will not do."""
+        fetches = {} if self._closed else {seat: self._fetches[seat] for seat in seats & self._fetches.keys()}
+        wait(fetches.values(), LEAST_WAIT)  # no longer, or a restart would wait for every seller that has left
         for seat in sorted(seats):
-            if seat in self._fetches and not self._closed:
-                wait([self._fetches[seat]])
 
             def read(copy: Copy, _: Report, seat: int = seat) -> None:
                 if seat not in copy.updates or seat not in self.posts:
                     raise InputError("it does not hold that update")
                 self._read(seat, copy.updates[seat])
 
-            if seat not in self.updates:
-                self._library.from_copies(task, motion, read, f"update of seat {seat}")
+            try:
+                if seat not in self.updates:
+                    self._library.from_copies(task, motion, read, f"update of seat {seat}")
+            except Missing:
+                wait([fetches[seat]] if seat in fetches else [])
+                if seat not in self.updates:
+                    raise
 
     def host(self, seats: set[int]) -> dict[int, bytes]:
         """This member's own copies, which the whole committee can read."""

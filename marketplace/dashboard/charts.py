@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from marketplace.reports.wording import Record
 
-SOURCES, DESTINATIONS = ("budget", "fees", "stakes", "bonds"), ("sellers", "committee", "buyer", "escrow")
-FLOW_HEIGHT, NODE_HEIGHT, NODE_GAP, THINNEST = 130, 34, 10, 1.5  # pixels
+SOURCES, DESTINATIONS = ("budget", "stakes", "bonds", "fees"), ("sellers", "buyer", "escrow", "committee")
+FLOW_HEIGHT, NODE_HEIGHT, NODE_GAP, THINNEST = 135, 36, 10, 1.5  # pixels
+BREAK = 20  # percent of a plot's height
 
 
 def percent(part: float, whole: float) -> float:
@@ -24,30 +25,30 @@ def ticks(low: float, high: float, count: int = 4) -> list[float]:
 
 
 def score_plot(task: Record) -> dict[str, Any]:
-    """The range is that of the goal and the best scores, so that one wild round cannot flatten the rest."""
-    rounds = [played for played in task["history"] if played["decided"]]
-    rules = {"target": task["target"], "baseline": task["baseline"]}
-    values = [*rules.values(), *(played["best_score"] for played in rounds)]
-    low, high = min(values), max(values)
-    near = [
-        each["score"]
-        for each in rounds
-        if each["score"] is not None and 2 * low - high <= each["score"] <= 2 * high - low
-    ]
-    levels = ticks(min(values + near), max(values + near))
-    last = min(task["rounds"], max(2 * len(rounds), 10))
+    """The axis is broken where the first round's gain would flatten all later ones. A wild round is left off it."""
+    rounds, baseline = [played for played in task["history"] if played["decided"]], task["baseline"]
+    trained = [task["target"], *(played["best_score"] for played in rounds[1:])]
+    broken = len(rounds) > 2 and min(abs(score - baseline) for score in trained) > 3 * (max(trained) - min(trained)) > 0
+    values = trained if broken else [baseline, *trained]
+    low, high = 2 * min(values) - max(values), 2 * max(values) - min(values)
+    values += [each["score"] for each in rounds if each["score"] is not None and low <= each["score"] <= high]
+    levels, last = ticks(min(values), max(values)), min(task["rounds"], max(2 * len(rounds), 10))
+    rising, height = baseline < task["target"], 100 - BREAK * broken
 
     def y(score: float) -> float:
-        return percent(levels[-1] - score, levels[-1] - levels[0])
+        if broken and score == baseline:
+            return 100 * rising
+        return percent(levels[-1] - score, levels[-1] - levels[0]) * height / 100 + (0 if rising else 100 - height)
 
     def marks(name: str) -> list[dict[str, Any]]:
         known = [played for played in rounds if played[name] is not None]
         return [{"x": percent(each["round"], last), "y": y(each[name]), "round": each} for each in known]
 
     return {
-        "levels": [(level, y(level)) for level in levels],
+        "levels": [(level, y(level)) for level in [*levels, *[baseline] * broken]],
         "steps": [(int(step), percent(step, last)) for step in ticks(0, last, 5) if step <= last and step % 1 == 0],
-        "rules": [(name, y(score)) for name, score in rules.items()],
+        "rules": [(name, y(task[name])) for name in ("target", "baseline")],
+        "break": (100 - BREAK / 2 if rising else BREAK / 2) if broken else None,
         "best": marks("best_score"),
         "dots": [mark for mark in marks("score") if levels[0] <= mark["round"]["score"] <= levels[-1]],
     }

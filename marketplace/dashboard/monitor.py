@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from marketplace.dashboard.errands import Errands
 from marketplace.errors import Unavailable
+from marketplace.higas.hierarchy import hierarchy
 from marketplace.library import Library
 from marketplace.market import Market
 from marketplace.reports.census import Census, census
@@ -24,7 +25,7 @@ class Monitor:
     def __init__(self, market: Market) -> None:
         self.market = market
         self._readings, self._downloads = Errands(), Errands()
-        self.library = _HastyLibrary(market, self._downloads)
+        self.library, self._patient = _HastyLibrary(market, self._downloads), Library(market)
         self.block = market.refresh(POLL)
         self.outage: str | None = None
 
@@ -52,6 +53,11 @@ class Monitor:
 
     def gas(self, task: Task) -> dict[str, Any] | None:
         return self._late(("gas", task.id), task.events[-1], lambda: gas_report(self.market, task))
+
+    def hierarchy(self, task: Task) -> dict[str, Any] | None:
+        """The companies' own contracts are not in the index, so any block may have changed them."""
+        version = self.block if self.market.development else time.monotonic() // RETRY
+        return self._late(("hierarchy", task.id), version, lambda: hierarchy(self._patient, task))
 
     def history(self, account: str) -> dict[str, Any] | None:
         return self._late(("history", account), self.block, lambda: history(self.market, account))

@@ -1,6 +1,6 @@
 """The dashboard's addresses, and what each shows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
@@ -16,6 +16,7 @@ from marketplace.dashboard.rendering import page_of, render
 from marketplace.errors import Unavailable
 from marketplace.party import owed
 from marketplace.reports import payouts, tasks
+from marketplace.task import Task
 from trainer.errors import InputError
 
 GROUPS = {
@@ -53,17 +54,14 @@ def task(number: int) -> str:
     monitor, wallet = _refreshed(), _wallet()
     if not 0 < number <= monitor.market.index.count():
         abort(404, f"This market has no task {number}. This page will show it as soon as it is published.")
-    found, gas, gas_problem = monitor.task(number), None, None
-    try:
-        gas = monitor.gas(found)
-    except Unavailable as error:
-        gas_problem = str(error)
+    found = monitor.task(number)
+    detail = tasks.detail(monitor.library, found)
     return _page(
         "task.html",
-        task=tasks.detail(monitor.library, found),
+        task=detail,
         payouts=payouts.payouts(monitor.library, found),
-        gas=gas,
-        gas_problem=gas_problem,
+        gas=_with_problem(monitor.gas, found),
+        hierarchy=_with_problem(monitor.hierarchy, found) if detail["higas"] else None,
         actions=actions.offered(found, wallet),
         owed=sum(line.amount for line in owed(found, wallet)) if wallet else None,
     )
@@ -130,6 +128,14 @@ def _page(template: str, **context: Any) -> str:
         page_link=lambda name, number: "?" + urlencode(request.args.to_dict() | {name: number}),
         **context,
     )
+
+
+def _with_problem(read: Callable[[Task], Any], task: Task) -> tuple[Any, str | None]:
+    """One card that cannot be read leaves the rest of the page standing."""
+    try:
+        return read(task), None
+    except Unavailable as error:
+        return None, str(error)
 
 
 def _page_number(name: str) -> int:

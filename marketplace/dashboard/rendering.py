@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +15,7 @@ import jinja2
 from markupsafe import Markup
 
 from marketplace.dashboard import charts
+from marketplace.higas.hierarchy import hierarchy
 from marketplace.library import Library
 from marketplace.offer import duration_text
 from marketplace.reports import tasks
@@ -47,6 +49,7 @@ def render(template: str, names: Mapping[str, str], **context: Any) -> str:
 def report_file(kind: str, library: Library, task: Task, names: Mapping[str, str], **records: Any) -> str:
     """One document with no script and no link, whose policy lets in its own style and nothing else."""
     style = (files(str(__package__)) / "static" / "style.css").read_text(encoding="utf-8")
+    record = (tasks.summary if kind == "gas" else tasks.detail)(library, task)
     return render(
         "report.html",
         names,
@@ -59,7 +62,8 @@ def report_file(kind: str, library: Library, task: Task, names: Mapping[str, str
         chain=library.market.chain.id,
         market=library.market.address,
         now=task.now,
-        task=(tasks.summary if kind == "gas" else tasks.detail)(library, task),
+        task=record,
+        hierarchy=hierarchy(library, task) if record.get("higas") else None,
         **records,
     )
 
@@ -86,6 +90,8 @@ def _environment() -> jinja2.Environment:
         "score": _score,
         "brief": lambda number: f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number else "0",
         "amount": lambda units, token: f"{amount(units, token):,f}",
+        "places": lambda text: len(text.partition(".")[2]),
+        "padded": lambda text, places: f"{Decimal(text.replace(',', '')):,.{places}f}",
         "exact": lambda units, token: f"{Token(**token).whole(units):f}",
         "short": lambda address: f"{address[:6]}…{address[-4:]}",
         "duration": duration_text,
@@ -95,10 +101,12 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _score(value: float | None) -> str:
+def _score(value: float | None, zeros: bool = False) -> str:
     if value is None:
         return "\N{EN DASH}"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    if zeros and 0.01 <= abs(value) < 1:
+        return f"{value:.4f}"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else format(value, "#.4g" if zeros else ".4g")
 
 
 def _time_left(seconds: float) -> str:

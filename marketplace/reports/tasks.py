@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from marketplace.library import Library
 from marketplace.messages import Manifest
+from marketplace.reports.census import CLOSING_EVENTS
 from marketplace.task import Round, Task
 from marketplace.terms import BASIS_POINTS, NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
 from trainer.data.recipe import Recipe
@@ -22,8 +23,9 @@ def listing(library: Library, *, state: str | None = None, limit: int = 20, befo
     market = library.market
     end = min(before or 2**63, market.index.count() + 1)
     numbers: Any = range(end - 1, 0, -1)
-    if state not in (None, "settled", "cancelled"):
-        numbers = (number for number in reversed(market.index.unclosed()) if number < end)
+    if state:
+        known = market.index.tasks_with(CLOSING_EVENTS[state]) if state in CLOSING_EVENTS else market.index.unclosed()
+        numbers = (number for number in reversed(known) if number < end)
     tasks = (task for task in map(market.task, numbers) if state in (None, task.state))
     return summaries(library, itertools.islice(tasks, limit))
 
@@ -74,6 +76,7 @@ def detail(library: Library, task: Task) -> dict[str, Any]:
         "per_round": terms.per_round,
         "parameters": spec and spec.graph.parameters,
         "method": spec and spec.valuation.method,
+        "higas": bool(spec and spec.higas),
         "columns": [*spec.recipe.numbers, *spec.recipe.categories] if spec else [],
         "classes": list(spec.recipe.classes) if spec else [],
         "fee": terms.fee,

@@ -1,0 +1,219 @@
+"""The dashboard in headless Chromium, with a wallet that forwards to the real chain."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from marketplace.abi import erc20, interface
+from marketplace.chain import Chain
+from marketplace.dashboard.server import serving
+from marketplace.market import Market
+from tests.dashboard.hostile import REASON, SYMBOL, TITLE
+from tests.dashboard.script import strangers, verdict
+from tests.trading import PATIENCE, TOKEN
+
+PROVIDER = """
+window.ethereum = {
+  on() {},
+  async request({ method, params }) {
+    const { result, error } = await window.askWallet(method, params);
+    if (error) throw error;
+    return result;
+  },
+};
+"""
+expect.set_options(timeout=PATIENCE * 1000 / 3)
+
+
+class Wallet:
+    """An EIP-1193 provider. Anvil signs for its account."""
+
+    def __init__(self, page, script, account):
+        script.impersonate(account)
+        self.chain, self.account, self.connected = script.chain, account, False
+        self.answers, self.sent = {}, []
+        page.expose_function("askWallet", self.answer)
+        page.add_init_script(PROVIDER)
+
+    def answer(self, method, params):
+        self.connected |= method == "eth_requestAccounts"
+        if method in self.answers:
+            return self.answers[method]
+        if method in ("eth_accounts", "eth_requestAccounts"):
+            return {"result": [self.account.lower()] if self.connected else []}
+        if method == "eth_sendTransaction":
+            self.sent.append(params[0])
+        return {"result": self.chain.rpc(method, *params)}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("needs Chromium on PATH or in CHROMIUM; on Debian, run `apt-get install chromium`")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on a script's error, a breach of the policy, or a request that would leave the machine."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+    page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "file:")) or faults.append(sent.url))
+    yield page
+    page.close()
+    assert not faults
+
+
+@pytest.fixture(scope="module")
+def troubled(script, first):
+    """A settled task with a refused update, a faulty vote, and no claim yet."""
+    number = script.offer(first, rounds=1)
+    script.open(number, strangers(3))
+    script.post(number)
+    script.propose(number, verdict(0.6, 3), 2)
+    script.decide(number, verdict(0.9, 3, refusals={0: REASON}))
+    return script.close(number)
+
+
+def press(page, button, outcome):
+    page.get_by_role("button", name=button).click()
+    expect(page.locator("#notice.done, #notice.failed")).to_contain_text(outcome)
+
+
+def test_a_real_trade_appears_live_and_its_seller_claims(page, script, url, first):
+    seller = script.address["seller-1"]
+    Wallet(page, script, seller)
+    page.goto(f"{url}/task/{first.id}")
+    expect(page.locator("#phase")).to_contain_text("Waiting for sellers (0 joined")
+    expect(page.locator("#scores")).to_contain_text("No score yet")
+    page.get_by_role("searchbox").fill("sell")
+    page.evaluate("window.loadedOnce = true")
+
+    script.start_all("aggregator-1", "aggregator-2", "aggregator-3", "seller-2", "seller-3")
+    script.start("seller-1")
+    script.until(lambda: "posted round 2" in script.log("seller-1"))
+    script.kill("seller-1")  # so that its pay is left to claim
+    task = script.finish(first.id)
+    for name in list(script.processes):
+        script.kill(name)
+    report = script.run("report", "payouts", first.id, "--json")
+
+    expect(page.locator("#phase")).to_contain_text("Waiting for claims (2 left)")
+    expect(page.locator("#scores circle").last).to_contain_text("Round 2:")
+    expect(page.locator("#rounds tbody .posted")).to_have_count(6)
+    expect(page.locator("#gas")).to_contain_text(f"{script.run('report', 'gas', first.id, '--json')['total']:,} in all")
+    for row in report["sellers"]:
+        expect(page.locator(f"#seat-{row['seat']}")).to_contain_text(f"{row['share']:.1%}")
+    page.keyboard.type("er-1")
+    assert page.evaluate("window.loadedOnce")
+    page.keyboard.press("Enter")
+
+    expect(page.locator("#seller")).to_contain_text("Delivered in 2 of 2 rounds")
+    press(page, "Claim", "Claimed.")
+    assert script.gain("seller-1") == task.lines[task.seat_of(seller)].amount > 0
+    expect(page.get_by_role("button", name="Claim")).to_have_count(0)
+
+
+def test_a_top_up_approves_exactly_the_increase(page, script, url, first):
+    number, buyer, token = script.offer(first), first.terms.buyer, erc20(first.terms.token)
+    script.send(buyer, token("approve", script.market.address, 1))
+    wallet, before = Wallet(page, script, buyer), script.balance("buyer")
+    page.goto(f"{url}/task/{number}")
+    page.get_by_label("New total budget").fill("1250.")
+    script.open(number, strangers(3))  # which takes the form beside it away
+    expect(page.get_by_role("button", name="Cancel task")).to_have_count(0)
+    page.keyboard.type("000000000000000001")
+
+    press(page, "Top up", "The budget is raised.")
+    increase = 250 * TOKEN + 1
+    approvals = ["0x" + token("approve", script.market.address, amount).data.hex() for amount in (0, increase)]
+    assert [fields["data"] for fields in wallet.sent[:-1]] == approvals
+    assert (script.task(number).budget, script.balance("buyer")) == (first.budget + increase, before - increase)
+    assert script.chain.call(token("allowance", buyer, script.market.address)) == 0
+    expect(page.locator(".figures")).to_contain_text("1,250")
+
+
+def test_the_buyer_cancels_and_claims_everything_back(page, script, url, first):
+    number = script.offer(first)
+    wallet, before = Wallet(page, script, first.terms.buyer), script.balance("buyer")
+    page.goto(f"{url}/task/{number}")
+    with page.expect_event("dialog") as asked:
+        page.get_by_role("button", name="Cancel task").click()
+    asked.value.dismiss()
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Cancel task", "The task is cancelled.")
+    press(page, "Claim 1,006", "Claimed.")
+    names = [
+        interface(name).name_of("function", bytes.fromhex(sent["data"][2:]))
+        for name, sent in zip(("Market", "PayChannel"), wallet.sent, strict=True)
+    ]
+    assert names == ["cancel", "claim"] and script.balance("buyer") == before + first.terms.escrow
+    expect(page.locator("#phase")).to_contain_text("All is paid out.")
+
+
+def test_a_stranger_settles_but_only_on_the_markets_chain(page, script, url, first):
+    number = script.offer(first, rounds=1)
+    script.open(number, strangers(3))
+    script.play(number, 0.9)
+    wallet = Wallet(page, script, strangers(9)[-1])
+    page.goto(f"{url}/task/{number}")
+    declined = {"error": {"code": 4001, "message": "no"}}
+    wallet.answers = {"eth_chainId": {"result": "0x1"}, "wallet_switchEthereumChain": declined}
+    press(page, "Settle", "The wallet is on chain 1; switch it to chain 31337.")
+    wallet.answers = {"eth_getCode": {"result": "0x"}}
+    press(page, "Settle", "does not have this market")
+    wallet.answers = {"eth_sendTransaction": declined}
+    press(page, "Settle", "You declined in the wallet.")
+    assert wallet.sent == [] and script.task(number).state == "finished"
+
+    wallet.answers = {}
+    press(page, "Settle", "The task is settled.")
+    assert script.task(number).earned > 0 and wallet.sent[0]["chainId"] == hex(31337)
+    expect(page.locator("#actions button")).to_have_count(0)  # nothing is owed to a stranger
+
+
+def test_without_a_wallet_or_a_server_the_page_says_so(page, script, troubled):
+    with serving(Market(Chain(script.devnet.profile, script.home))) as url:
+        page.goto(f"{url}/task/{troubled.id}")
+        press(page, "Claim", "This browser has no wallet")
+    expect(page.locator("#offline")).to_be_visible()
+    with serving(Market(Chain(script.devnet.profile, script.home)), int(url.rpartition(":")[2])):
+        expect(page.locator("#offline")).to_be_hidden()
+
+
+def test_hostile_text_stays_text_and_every_page_fits_a_phone(page, script, url, troubled):
+    pages = {url: [TITLE], f"{url}/task/{troubled.id}": [TITLE, REASON], f"{url}/account/{strangers(1)[0]}": [TITLE]}
+    pages = {address: [*texts, SYMBOL] for address, texts in pages.items()}
+    for kind, texts in {"gas": [TITLE], "payouts": [TITLE, REASON, SYMBOL]}.items():
+        script.run("report", kind, troubled.id, "--html", f"{kind}.html")
+        pages[(script.folder / f"{kind}.html").as_uri()] = texts
+    page.set_viewport_size({"width": 360, "height": 700})
+    for address, texts in pages.items():
+        page.goto(address)
+        expect(page.locator(".loading")).to_have_count(0)
+        assert set(texts) <= set(page.locator("bdi").all_text_contents())
+        assert page.locator("main img, main script").count() == 0 and page.evaluate("window.ran") is None
+        assert page.locator("main").evaluate("main => getComputedStyle(main).display") == "grid"  # the style was let in
+        too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.id || each.tagName)"
+        assert page.locator("html, .card, .figures, .tasks > li").evaluate_all(too_wide) == []
+
+
+def test_every_text_colour_is_legible_in_light_and_dark(page, url):
+    def luminance(name):
+        colour = page.locator("h1").evaluate(f"h => (h.style.color = 'var(--{name})', getComputedStyle(h).color)")
+        channels = [int(part) / 255 for part in colour[4:-1].split(",")]
+        linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+        return 0.05 + sum(weight * c for weight, c in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+    page.goto(url)
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        grounds = [luminance(name) for name in ("page", "card")]
+        assert (grounds[0] > 0.5) == (scheme == "light")
+        for ink in map(luminance, ("text", "soft", "blue", "green", "amber", "red")):
+            assert all(max(ink, ground) / min(ink, ground) >= 4.5 for ground in grounds)  # WCAG's level AA

@@ -1,15 +1,12 @@
 """`fedmarket trainer`: selling training."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from marketplace.cli.options import Amount, account_options, device_option, open_party
+from marketplace.cli.options import Amount, account_options, device_option
 from marketplace.cli.reading import reading_options
-
-if TYPE_CHECKING:
-    from marketplace.profile import Profile
 
 
 @click.group()
@@ -26,34 +23,16 @@ def trainer() -> None:
 @device_option
 @account_options
 @reading_options
-def run(
-    paths: tuple[Path, ...],
-    trust: tuple[str, ...],
-    policy_file: Path | None,
-    device: str,
-    profile: "Profile",
-    reading: dict[str, Any],
-    **settings: Any,
-) -> None:
+def run(paths: tuple[Path, ...], **options: Any) -> None:
     """Join the tasks that fit your data and trust list, train, post, and claim the pay.
 
     A task's buyer and its whole committee must be trusted. On a devnet, the devnet's own accounts are by default.
     """
+    from marketplace.cli.selling import open_seller
     from marketplace.cli.serving import serve
-    from marketplace.seller.policy import DataSet, Policy
 
-    stored = Policy.from_file(policy_file) if policy_file else Policy()
-    given = {name: value for name, value in settings.items() if value is not None}
-    given |= {"buyers": stored.buyers + trust, "aggregators": stored.aggregators + trust}
-    given["data"] = (*stored.data, *(DataSet.parse(reading | {"path": path}, "the options") for path in paths))
-    policy = Policy.parse(dict(stored) | given, "the options")
-    if policy.max_fee_gwei:
-        named = "max_fee_gwei" in profile.model_fields_set
-        cap = min(policy.max_fee_gwei, profile.max_fee_gwei) if named else policy.max_fee_gwei
-        profile = profile.model_copy(update={"max_fee_gwei": cap})
-    party = open_party(profile)
+    party, policy, device = open_seller(paths, **options)
 
     from marketplace.seller.daemon import Seller
-    from trainer.devices import resolve
 
-    serve(Seller(party, policy, device=str(resolve(device))))
+    serve(Seller(party, policy, device=device))

@@ -88,6 +88,10 @@ class Index:
         """A number that changes whenever the task's events do."""
         return self._rows("SELECT max(id) FROM events WHERE task = ?", task)[0][0]
 
+    def last_revision(self) -> int | None:
+        """A number that changes whenever any events do."""
+        return self._rows("SELECT max(id) FROM events")[0][0]
+
     def count(self) -> int:
         return self._rows("SELECT coalesce(max(task), 0) FROM events WHERE name = 'Published'")[0][0]
 

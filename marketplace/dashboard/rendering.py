@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -25,6 +26,7 @@ from marketplace.tokens import Token
 
 PAGE_SIZE = 20
 GENERATOR = '<meta name="generator" content="fedmarket report 1">'
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
@@ -78,6 +80,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(str(__package__)),
         autoescape=True,
+        finalize=_without_controls,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -99,6 +102,11 @@ def _environment() -> jinja2.Environment:
         "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC",
     }
     return environment
+
+
+def _without_controls(value: object) -> object:
+    """Escaping leaves the characters with which a token's symbol could turn the amount beside it round."""
+    return CONTROLS.sub(" ", value) if type(value) is str else value
 
 
 def _score(value: float | None, zeros: bool = False) -> str:

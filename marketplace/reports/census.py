@@ -8,7 +8,7 @@ from marketplace.market import Market
 from marketplace.terms import STATES, Progress
 
 CLOSING_EVENTS = {"settled": "Settled", "cancelled": "Cancelled"}
-STORED = "census/1"
+STORED = "census/2"
 
 
 class Census(NamedTuple):
@@ -27,12 +27,12 @@ def census(market: Market, now: int) -> Census:
 
 
 def _unclosed(market: Market) -> dict[int, Progress]:
-    """A row is a task, its revision, and its progress but for the history."""
+    """Each task's progress, but for its history. A stored row is a task, its revision and those fields."""
     index = market.index
-    stored = json.loads(index.recall(STORED) or "[]")
-    known = {(row[0], row[1]): row for row in stored}
-    revisions = [(number, index.revision(number)) for number in index.unclosed()]
-    rows = [known.get(key) or [*key, *market.task(key[0]).progress[:-1]] for key in revisions]
-    if rows != stored:
-        index.remember(STORED, json.dumps(rows).encode())
+    revision, (counted_at, rows) = index.last_revision(), json.loads(index.recall(STORED) or "[null, []]")
+    if counted_at != revision:
+        known = {(row[0], row[1]): row for row in rows}
+        revisions = [(number, index.revision(number)) for number in index.unclosed()]
+        rows = [known.get(key) or [*key, *market.task(key[0]).progress[:-1]] for key in revisions]
+        index.remember(STORED, json.dumps([revision, rows]).encode())
     return {row[0]: Progress._make([*row[2:], b""]) for row in rows}

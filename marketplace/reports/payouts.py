@@ -8,7 +8,7 @@ from marketplace.library import Library
 from marketplace.market import Market
 from marketplace.party import owed
 from marketplace.reports.money import fee_each, flows
-from marketplace.reports.tasks import earned, verdict_of
+from marketplace.reports.tasks import earned, token_record, verdict_of
 from marketplace.task import Task
 from trainer.verdict import Statement
 
@@ -40,7 +40,7 @@ def payouts(library: Library, task: Task) -> dict[str, Any]:
     return {
         "task": task.id,
         "state": task.state,
-        "token": library.market.token(task)._asdict(),
+        "token": token_record(library.market.chain, task.terms.token),
         "budget": task.budget,
         "earned": earned(task),
         "refund": task.lines[-1].amount if task.lines else None,  # with unspent fees, and stakes that were lost
@@ -52,7 +52,10 @@ def payouts(library: Library, task: Task) -> dict[str, Any]:
 
 def earnings(market: Market, account: str) -> list[dict[str, Any]]:
     """One record for each task that the account has a part in."""
-    return [_recalled(market, number, account) for number in market.index.tasks_of(account)]
+    now = tip.timestamp if (tip := market.index.tip) else 0
+    records = [_recalled(market, number, account, now) for number in market.index.tasks_of(account)]
+    tokens = {address: token_record(market.chain, address) for address in {record["token"] for record in records}}
+    return [record | {"token": tokens[record["token"]]} for record in records]
 
 
 def history(market: Market, account: str) -> dict[str, Any]:
@@ -61,7 +64,7 @@ def history(market: Market, account: str) -> dict[str, Any]:
     amounts: dict[str, Counter[str]] = defaultdict(Counter)
     roles: dict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
-        amounts[record["token"]["address"]].update({name: record[name] for name in AMOUNTS})
+        amounts[record["token"]["address"]].update({name: record[name] for name in AMOUNTS} | {"tasks": 1})
         roles[record["role"]].update({name: record[name] for name in COUNTS} | {"tasks": 1, record["state"]: 1})
     tokens = {record["token"]["address"]: record["token"] for record in records}
     return {
@@ -78,15 +81,14 @@ def _share_stderr(share: float, statement: Statement | None) -> float | None:
     return min(share * statement.stderr / statement.value, 1.0) if statement and statement.value > 0 else None
 
 
-def _recalled(market: Market, number: int, account: str) -> dict[str, Any]:
-    """A closed task's record changes only with its events."""
-    name = f"earning/1/{account}/{market.index.revision(number)}"
-    if stored := market.index.recall(name):
-        return json.loads(stored)
-    task = market.task(number)
-    record = _earning(market, task, account)
-    if task.lines:
-        market.index.remember(name, json.dumps(record).encode())
+def _recalled(market: Market, number: int, account: str, now: int) -> dict[str, Any]:
+    """A record is kept until the task has another event, or its deadline passes."""
+    name, revision = f"earning/3/{account}/{number}", market.index.revision(number)
+    made_at, until, record = json.loads(market.index.recall(name) or "[null, null, null]")
+    if made_at != revision or (until is not None and now >= until):
+        task = market.task(number)
+        record = _earning(market, task, account)
+        market.index.remember(name, json.dumps([revision, task.progress.deadline(task.now), record]).encode())
     return record
 
 
@@ -96,28 +98,30 @@ def _earning(market: Market, task: Task, account: str) -> dict[str, Any]:
         "task": task.id,
         "role": "seller" if seats else "aggregator" if account in task.members else "buyer",
         "state": task.state,
-        "token": market.token(task)._asdict(),
+        "token": task.terms.token,
         "earned": 0,
         "claimable": sum(line.amount for line in owed(task, account)),
         "claimed": sum(line.amount for line in task.lines if line.payee == account and line.claimed_to),
         "spent": earned(task) + fee_each(task) * len(task.members) if account == task.terms.buyer else 0,
         "share": None,
+        "paid_to": None,
         **dict.fromkeys(COUNTS, 0),
     }
     if seats:
-        return record | _as_seller(task, set(seats))
+        return record | _as_seller(task, account, set(seats))
     return record | _as_member(task, account) if account in task.members else record
 
 
-def _as_seller(task: Task, seats: set[int]) -> dict[str, Any]:
+def _as_seller(task: Task, account: str, seats: set[int]) -> dict[str, Any]:
     """The round under way counts only once it is delivered."""
+    elsewhere = {"paid_to": next((task.seats[s].payee for s in seats if task.seats[s].payee != account), None)}
     if not task.decisions:
-        return {}
+        return elsewhere
     last = task.decisions[-1].proposal
     pay, points = task.pay(last), last.seat_points
     delivered = sum(len(seats & played.posts.keys()) for played in task.rounds)
     drawn = sum(len(seats.intersection(task.drawn(played.number))) for played in task.rounds[:-1])
-    return {
+    return elsewhere | {
         "earned": sum(pay[seat] for seat in seats),
         "share": sum(points[seat] for seat in seats) / sum(points) if any(points) else None,
         "drawn": drawn + len(seats & task.round.posts.keys()),

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from marketplace.chain import Chain, NodeError
 from marketplace.library import Library
 from marketplace.messages import Manifest
 from marketplace.reports.census import CLOSING_EVENTS
 from marketplace.task import Round, Task
 from marketplace.terms import BASIS_POINTS, NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
+from marketplace.tokens import Token
 from trainer.data.recipe import Recipe
 from trainer.errors import InputError
 from trainer.verdict import Verdict
@@ -42,7 +44,7 @@ def summary(library: Library, task: Task) -> dict[str, Any]:
         "title": manifest and manifest.title,
         "state": task.state,
         "buyer": terms.buyer,
-        "token": library.market.token(task)._asdict(),
+        "token": token_record(library.market.chain, terms.token),
         "budget": task.budget,
         "guaranteed": task.budget * terms.guaranteed // BASIS_POINTS,
         "rounds_decided": max(len(decisions) - 1, 0),
@@ -131,6 +133,14 @@ def waiting_for(task: Task) -> str:
             unclaimed = sum(1 for line in task.lines if line.amount and line.claimed_to is None)
             return f"claims ({unclaimed} left)" if unclaimed else "nothing"
     return f"anyone to {'settle' if task.decisions else 'cancel'} it"
+
+
+def token_record(chain: Chain, address: str) -> dict[str, Any]:
+    """Anyone may publish with a token whose code fails when asked its name. That must not hide the other tasks."""
+    try:
+        return Token.at(chain, address)._asdict()
+    except NodeError:
+        return Token(address, "base units", 0)._asdict()
 
 
 def manifest_of(library: Library, task: Task) -> Manifest | None:

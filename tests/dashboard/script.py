@@ -1,6 +1,5 @@
 """A market of its own on Anvil, where a script plays sellers and members. Votes and files are real; nothing trains."""
 
-import hashlib
 from types import SimpleNamespace
 
 from marketplace.abi import checksummed, erc20
@@ -71,12 +70,12 @@ class Script(Trade):
         self.send(terms.buyer, self.market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
         return self.chain.call(self.market.contract("taskOf", terms))
 
-    def open(self, number, sellers, baseline=0.5):
+    def open(self, number, sellers, baseline=0.5, payees=None):
         terms, contract = self.task(number).terms, self.market.contract
         for member in terms.committee:
             self.send(member, contract("accept", terms, deposit=(terms.token, terms.bond)))
-        for seller in sellers:
-            self.send(seller, contract("join", terms, WORD, seller, [], deposit=(terms.token, terms.stake)))
+        for seller, payee in zip(sellers, payees or sellers, strict=True):
+            self.send(seller, contract("join", terms, WORD, payee, [], deposit=(terms.token, terms.stake)))
         self.decide(number, verdict(baseline))
 
     def post(self, number, seats=None):
@@ -84,19 +83,19 @@ class Script(Trade):
         for seat in task.drawn(task.round.number) if seats is None else seats:
             self.send(task.seats[seat].seller, self.market.contract("post", number, task.round.number, WORD, WORD))
 
-    def propose(self, number, outcome, place, *, hosted=True):
+    def propose(self, number, outcome, place):
         """As the member at this place of the committee. Returns what an endorsement repeats."""
         task, report = self.task(number), Report(verdict=outcome, model=WORD)
         text = report.encode().decode()
-        copy = Copy(report=text, model=WORD).encode()
-        file = self.library.put(task.terms, copy) if hosted else hashlib.sha256(copy).digest()
-        proposal = proposal_of(text, report, "accuracy", len(task.seats) if task.round.number else 0)
+        file = self.library.put(task.terms, Copy(report=text, model=WORD).encode())
+        metric = self.library.manifest(task).spec.metric
+        proposal = proposal_of(text, report, metric, len(task.seats) if task.round.number else 0)
         vote = (number, (task.progress.history, *proposal), file)
         self.send(task.terms.committee[place], self.market.contract("propose", *vote))
         return vote
 
-    def decide(self, number, outcome, *, hosted=True):
-        vote, (first, second, *_) = self.propose(number, outcome, 0, hosted=hosted), self.task(number).terms.committee
+    def decide(self, number, outcome):
+        vote, (first, second, *_) = self.propose(number, outcome, 0), self.task(number).terms.committee
         self.send(second, self.market.contract("endorse", *vote, first))
 
     def play(self, number, *scores):

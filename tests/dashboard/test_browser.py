@@ -9,11 +9,18 @@ from playwright.sync_api import expect, sync_playwright
 from marketplace.abi import erc20, interface
 from marketplace.chain import Chain
 from marketplace.dashboard.server import serving
+from marketplace.higas import split
 from marketplace.market import Market
-from tests.dashboard.hostile import REASON, SYMBOL, TITLE
+from tests.dashboard.hostile import REASON, SYMBOL, TITLE, shown
 from tests.dashboard.script import strangers, verdict
 from tests.trading import PATIENCE, TOKEN
+from trainer import models
+from trainer.data.recipe import Recipe
+from trainer.higas.records import Figures, Measures, Reward
+from trainer.higas.settings import HigasSettings
+from trainer.models.settings import ModelSettings
 
+STATIONS = strangers(22)[20:]
 PROVIDER = """
 window.ethereum = {
   on() {},
@@ -78,6 +85,36 @@ def troubled(script, first):
     script.propose(number, verdict(0.6, 3), 2)
     script.decide(number, verdict(0.9, 3, refusals={0: REASON}))
     return script.close(number)
+
+
+@pytest.fixture(scope="module")
+def federation(script, first):
+    """A settled Hi-GAS task. Its two companies get 75% and 25%, and the first has allotted to two stations."""
+    manifest, settings = script.library.manifest(first), HigasSettings(forecast_price=1)
+    recipe = {"inputs": "table", "target": "use", "numbers": ["use", *"abcdefg"], "time": ["time"], "step": "1h"}
+    recipe = Recipe.parse(recipe | {"horizon": 1, "scaling": "buyer", "train_until": "2024-01-01"}, "a recipe")
+    graph, _ = models.create(ModelSettings(architecture="linear"), recipe, script.folder)
+    spec = manifest.spec.model_copy(update={"metric": "wape", "recipe": recipe, "graph": graph, "higas": settings})
+    file = script.library.put(first.terms, manifest.model_copy(update={"spec": spec}).encode())
+    number = script.offer(
+        first, manifest=file, rounds=1, target=0, guaranteed=10_000, min_sellers=2, max_sellers=2, per_round=2
+    )
+    company, other = script.party("seller-2"), strangers(1)[0]
+    payee = split.deploy(company, script.task(number), settings, STATIONS)
+    script.open(number, [company.address, other], payees=[payee, other])
+    script.post(number)
+
+    alone, together = ({"accuracy": 1 - wape, "wape": wape, "r2": 0.5} for wape in (0.2, 0.125))
+    figures = Figures(rows=8760, correlation=0.5, alone=alone, together=together)
+    rewards = {seat: Reward(counted=True, data=0.25, shapley=part) for seat, part in enumerate((0.5, 0))}
+    paid = {"points": {0: 7_500_000, 1: 2_500_000}, "figures": {0: figures, 1: figures}, "rewards": rewards}
+    script.decide(number, verdict(0.125).model_copy(update=paid))
+    task = script.close(number)
+    measures = Measures(company=figures, stations={0: figures, 1: figures}, values={0: 0.1}, notes={1: REASON})
+    company.send(
+        split.Split.of(script.market, task, 0).allotting({0: 1}, script.library.put(task.terms, measures.encode()))
+    )
+    return task
 
 
 def press(page, button, outcome):
@@ -186,8 +223,21 @@ def test_without_a_wallet_or_a_server_the_page_says_so(page, script, troubled):
         expect(page.locator("#offline")).to_be_hidden()
 
 
-def test_hostile_text_stays_text_and_every_page_fits_a_phone(page, script, url, troubled):
+def test_the_hierarchy_shows_the_rewards_at_both_levels(page, script, url, federation):
+    script.run("report", "payouts", federation.id, "--html", "federation.html")
+    for address in (f"{url}/task/{federation.id}", (script.folder / "federation.html").as_uri()):
+        page.goto(address)
+        expect(page.locator(".party strong")).to_have_text(
+            [f"{tokens} {shown(SYMBOL)}" for tokens in (750, 225, 0, 250)]
+        )
+        expect(page.locator("#company-0 .split")).to_contain_text("It keeps 525")
+        expect(page.locator("#company-0 li").first).to_contain_text("112.5 for data, 112.5 for the model")
+        expect(page.locator("#company-1")).to_contain_text("20.0% → 12.5%")
+
+
+def test_hostile_text_stays_text_and_every_page_fits_a_phone(page, script, url, troubled, federation):
     pages = {url: [TITLE], f"{url}/task/{troubled.id}": [TITLE, REASON], f"{url}/account/{strangers(1)[0]}": [TITLE]}
+    pages[f"{url}/task/{federation.id}"] = [REASON]
     pages = {address: [*texts, SYMBOL] for address, texts in pages.items()}
     for kind, texts in {"gas": [TITLE], "payouts": [TITLE, REASON, SYMBOL]}.items():
         script.run("report", kind, troubled.id, "--html", f"{kind}.html")
@@ -196,7 +246,7 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(page, script, url, 
     for address, texts in pages.items():
         page.goto(address)
         expect(page.locator(".loading")).to_have_count(0)
-        assert set(texts) <= set(page.locator("bdi").all_text_contents())
+        assert set(map(shown, texts)) <= set(page.locator("bdi").all_text_contents())
         assert page.locator("main img, main script").count() == 0 and page.evaluate("window.ran") is None
         assert page.locator("main").evaluate("main => getComputedStyle(main).display") == "grid"  # the style was let in
         too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.id || each.tagName)"

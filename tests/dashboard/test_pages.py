@@ -172,6 +172,15 @@ def test_a_slow_ipfs_or_slow_receipts_hold_no_page_up(script, first, http_server
         assert "Registry" in words(f"{url}/task/{first.id}")
 
 
+def test_a_token_that_breaks_when_asked_its_name_takes_no_page_down(script, url, first):
+    token, good = strangers(99)[-1], script.chain.rpc("eth_getCode", first.terms.token, "latest")
+    script.chain.rpc("anvil_setCode", token, good)
+    number = script.offer(first, token=token)
+    script.chain.rpc("anvil_setCode", token, "0xfe")  # an invalid instruction, which a node does not call a revert
+    for path in ("", f"task/{number}", "find?q=buyer"):
+        assert "1,000,000,000,000,000,000,000 base units" in words(f"{url}/{path}")
+
+
 def test_the_command_serves_every_page_without_torch_and_ends_on_ctrl_c(script, first):
     code = "import atexit, sys; from marketplace import cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
     command, env = [sys.executable, "-c", code, "dashboard", "--port", "0", "--json"], {"FEDMARKET_HOME": script.home}

@@ -68,6 +68,16 @@ def test_kept_figures_follow_the_chain(script, overdue):
     assert figures() == (0, line.amount, gas + used)
 
 
+def test_a_kept_state_follows_the_clock(script, first):
+    number = script.offer(first, enrol_time=300)
+    for state in ("enrolling", "failed"):
+        assert (
+            script.run("earnings", "--account", "buyer", "--json")[-1].items()
+            >= {"task": number, "state": state}.items()
+        )
+        script.skip(301)
+
+
 def test_hostile_text_cannot_steer_a_terminal(script, overdue):
     commands = {
         "task list": ["<img src=x", "<img src=y>"],

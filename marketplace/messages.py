@@ -1,13 +1,15 @@
 """The public files on IPFS, and the labels of the encrypted ones. Nothing here does any I/O."""
 
 import hashlib
-from typing import Annotated, Literal, NamedTuple
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from marketplace.addresses import Address
 from marketplace.offer import MAX_ALLOWED
 from marketplace.terms import Proposal, pack_points, to_chain_score
+from trainer.errors import InputError
 from trainer.metrics import METRICS
 from trainer.schema import Schema
 from trainer.spec import Spec
@@ -15,6 +17,8 @@ from trainer.verdict import MAX_SEATS, MAX_VERDICT_BYTES, Seat, Verdict
 
 MAX_MANIFEST_BYTES = 2**22
 COPY_BYTES_A_SEAT = 2 * MAX_VERDICT_BYTES // MAX_SEATS
+MAX_VALUES = 100_000  # in one file; each can be a fault, and the parser spends a kilobyte on every fault
+JSON_TEXT = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 Word = Annotated[
     bytes,
@@ -25,7 +29,21 @@ Word = Annotated[
 Title = Annotated[str, Field(max_length=200)]
 
 
-class Manifest(Schema):
+class Message(Schema):
+    @classmethod
+    def parse(cls, raw: Any, source: str) -> Self:
+        if isinstance(raw, bytes) and _crowded(raw):
+            raise InputError(f"{source} holds over {MAX_VALUES:,} values")
+        return super().parse(raw, source)
+
+
+def _crowded(raw: bytes) -> bool:
+    """Marks inside strings do not count, for a seller words part of its own refusal."""
+    bare = JSON_TEXT.sub(b"", raw, count=2 * MAX_VALUES)  # a value has at most a name and a text
+    return sum(map(bare.count, (b",", b"[", b"{"))) > MAX_VALUES
+
+
+class Manifest(Message):
     """What anyone may know of a task."""
 
     version: Literal[1] = 1
@@ -36,8 +54,16 @@ class Manifest(Schema):
     buyer_key: Word
     allowed: tuple[Address, ...] = Field((), max_length=MAX_ALLOWED)
 
+    def encode(self) -> bytes:
+        if len(raw := super().encode()) > MAX_MANIFEST_BYTES or _crowded(raw):
+            raise InputError(
+                f"the task's manifest exceeds {MAX_MANIFEST_BYTES:,} bytes or {MAX_VALUES:,} values, so nobody would "
+                "read it; list fewer categories, columns or sellers"
+            )
+        return raw
 
-class Report(Schema):
+
+class Report(Message):
     """The whole of a proposal. The chain holds its SHA-256, its best score and its points."""
 
     version: Literal[1] = 1
@@ -46,7 +72,7 @@ class Report(Schema):
     best: Word | None = None  # and of the best one, once the buyer pays for it
 
 
-class Copy(Schema):
+class Copy(Message):
     """A voter's own files for the proposal that it voted for."""
 
     version: Literal[1] = 1

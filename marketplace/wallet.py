@@ -178,11 +178,14 @@ class Wallet:
             time.sleep(min(0.005 + waited / 5, 2))
             if waited < 0.2:
                 continue
-            if self._mined() > entry.fields["nonce"]:
+            if (mined := self._mined()) > entry.fields["nonce"]:
                 used_since = used_since or waited
                 if waited - used_since > (1 if self.chain.profile.devnet else 60):  # receipts may lag too
                     break
                 continue
+            for earlier in range(place):  # a reorganisation may have dropped one that this has to wait for
+                if entries[earlier].fields["nonce"] >= mined:
+                    self._land(entries, earlier, fresh=False)
             head = self.chain.block()
             priced_in = priced_in or head.number
             if head.number >= priced_in + RAISE_AFTER_BLOCKS:

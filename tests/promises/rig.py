@@ -46,7 +46,7 @@ class Rig(Trade):
         self.settings = {name: {} for name in self.address}  # what differs from the devnet's profile
         self.traps = []  # (names, function, delivered): kill the first of these parties to send that
         self.kills = Counter()
-        self._commands = {}
+        self._commands, self._earlier_log = {}, {}
         self._held = self.held()
 
     def __exit__(self, *error):
@@ -56,7 +56,8 @@ class Rig(Trade):
     def task_file(self, name="task.toml", *, top=None, **market):
         """No deadline passes unless the test skips to it."""
         times = {"enrol_time": 30 * DAY, "round_time": 10 * DAY, "decide_time": 20 * DAY}
-        return super().task_file(name, top=top, **(times | market))
+        committee = [self.address[member] for member in MEMBERS]
+        return super().task_file(name, top=top, **(times | {"committee": committee} | market))
 
     def machine(self, name):
         home = self.folder / "machines" / name
@@ -75,7 +76,15 @@ class Rig(Trade):
     def start(self, name, *command):
         """The party's daemon, or another command of its."""
         self._commands[name] = command = command or self.command(name)
+        self._earlier_log[name] = len(self.log(name))
         self.processes[name] = start_command(self.machine(name), self.folder / f"{name}.log", *command)
+
+    def watching(self):
+        """Whether every daemon has started. One that finds no chain or IPFS while it starts says so and ends."""
+        return all(
+            process.exitcode is None and "is watching" in self.log(name)[self._earlier_log[name] :]
+            for name, process in self.processes.items()
+        )
 
     def restart(self, name, *, wipe=()):
         """`kill -9`, delete these folders of its home, and run the same command again."""

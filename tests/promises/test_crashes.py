@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from contextlib import ExitStack
 
 from tests.trading import MEMBERS, TOKEN
 
@@ -18,13 +19,16 @@ def trade(rig, number, upset):
     for count, name in enumerate(MEMBERS, 1):
         rig.start(name)
         rig.reach(number, lambda task, count=count: len(task.members) == count)
-    for count, name in enumerate(rig.sellers, 1):
-        if count == 3:
-            upset("enrolling")
+    for count, name in enumerate(rig.sellers[:2], 1):
         rig.start(name)
         rig.reach(number, lambda task, count=count: len(task.seats) == count)
-    with rig.paused("seller-3"):
-        rig.reach(number, lambda task: (task.decisions and len(task.round.posts) >= 2) or len(task.decisions) > 1)
+    upset("enrolling")
+    with ExitStack() as last_seller:
+        with rig.paused(*MEMBERS):
+            rig.start("seller-3")
+            rig.reach(number, lambda task: len(task.seats) == 3)
+            last_seller.enter_context(rig.paused("seller-3"))
+        rig.reach(number, lambda task: len(task.round.posts) == 2)
         upset("training")
     rig.decided(number, 1)
     upset("a round is decided")
@@ -49,6 +53,7 @@ def test_kills_restarts_and_a_wiped_cache_change_no_payout_and_send_nothing_twic
 
     def upset(moment):
         if moment == "training":
+            rig.until(rig.watching)
             rig.devnet.ipfs.stop(kill=True)
             rig.devnet.down()
             rig.until(lambda: "does not answer" in rig.log("aggregator-1"))

@@ -61,7 +61,7 @@ class Machines(Rig):
         return None
 
     def pins(self, name):
-        return set(self.storages[name]._request("/pin/ls", type="recursive").get("Keys") or {})
+        return set(self.storages[name]._request("/pin/ls", type="recursive", name="fedmarket").get("Keys") or {})
 
 
 @pytest.fixture(scope="module")

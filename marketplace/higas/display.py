@@ -16,7 +16,7 @@ def verdict(figures: Record) -> str:
     alone, together = (f"{figures[model]['wape']:.4f}" for model in ("alone", "together"))
     if figures["gains"]:
         return f"gains by joining: its WAPE falls from {alone} alone to {together}"
-    return f"does not gain by joining: its WAPE is {alone} alone and {together} together"
+    return f"does not clearly gain by joining: its WAPE is {alone} alone and {together} together"
 
 
 def name_of(party: Record, names: Mapping[str, str]) -> str:

@@ -2,8 +2,13 @@
 
 import numpy as np
 
+from trainer.data.recipe import Recipe
+from trainer.data.table import read_table
 from trainer.higas import exchange
 from trainer.higas.cipher import Secret
+from trainer.higas.history import History
+from trainer.higas.strategy import Strategy, time_column
+from trainer.higas.vertical import Fitting
 
 
 class Plain:
@@ -31,3 +36,23 @@ class Sealed(Plain):
         secret = Secret()
         reply = exchange.Coefficients(exchange.seal_coefficients(secret, coefficients)).apply(due, self.rows(due))
         return exchange.open_partials(secret, reply, due)
+
+
+def fitting_of(source, target, numbers, until, **recipe):
+    """An hourly company that has no horizontal forecast."""
+    recipe |= {"target": target, "numbers": numbers, "train_until": until, "scaling": "buyer", "bounds": {"min": 0}}
+    time = [time_column(read_table(source))]
+    history = History.read(source, Recipe(time=time, step="1h", horizon=1, calendar=["hour"], **recipe))
+    return history, Fitting(history, np.zeros(len(history.due)))
+
+
+def fit(fitting, sources, kind=Plain):
+    """The stations' signals, the blend and the measures."""
+    signals = {place: fitting.consult(kind(Strategy(source, "1h", 1))) for place, source in enumerate(sources)}
+    return signals, *fitting.conclude(signals)
+
+
+def forecasts(history, fitting, blend, signals):
+    """Of every row, with no bounds."""
+    own = fitting.own.apply(history.recipe, history.examples, np.zeros(len(history.due)))
+    return blend.forecast(*own, np.array(signals).reshape(-1, len(history.due)).T)

@@ -47,6 +47,7 @@ class Blend(Schema):
     """The stations' part. `signals` is always (rows, stations), with NaN where a station gave none."""
 
     lines: Array  # each signal's offset and slope against the company's own forecast, and its spread about that line
+    level: float  # the mean size of that forecast
     overlap: Array  # what the company's columns explain of the rest
     gram: Array
     pull: Array
@@ -58,26 +59,28 @@ class Blend(Schema):
             x, y = own[~np.isnan(signal)], signal[~np.isnan(signal)]
             slope = np.mean((x - x.mean()) * y) / (x.var() or 1)
             lines[:, place] = np.mean(y - slope * x), slope, max(np.std(y - slope * x), 1e-2)
-        news = _news(lines, own, signals)
+        level = np.abs(own).mean() or 1
+        news = _news(lines, level, own, signals)
         overlap = columns.T @ news / len(own)
         news -= columns @ overlap
-        return cls(lines=lines, overlap=overlap, gram=news.T @ news / len(own), pull=(usage - own) @ news / len(own))
+        gram, pull = news.T @ news / len(own), (usage - own) @ news / len(own)
+        return cls(lines=lines, level=level, overlap=overlap, gram=gram, pull=pull)
 
     def forecasts(
         self, own: np.ndarray, columns: np.ndarray, signals: np.ndarray, coalitions: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of rows, each with its (coalitions, rows) forecasts. A row uses the members that gave a signal."""
         count = signals.shape[1]
-        news = _news(self.lines, own, signals) - columns @ self.overlap.reshape(columns.shape[1], count)
+        news = _news(self.lines, self.level, own, signals) - columns @ self.overlap.reshape(columns.shape[1], 2 * count)
         bits = 1 << np.arange(count)
         present, wanted = ~np.isnan(signals) @ bits, coalitions @ bits
         patterns = np.unique(present)
         needed = np.zeros(2**count, bool)
         for pattern in patterns:
             needed[wanted & pattern] = True
-        weights = np.zeros((2**count, count))
+        weights = np.zeros((2**count, 2 * count))
         for members in np.flatnonzero(needed[1:]) + 1:
-            chosen = np.flatnonzero(members & bits)
+            chosen = np.flatnonzero(members & np.tile(bits, 2))
             gram = self.gram[np.ix_(chosen, chosen)] + RIDGE * np.eye(len(chosen))
             weights[members, chosen] = np.linalg.solve(gram, self.pull[chosen])
         for pattern in patterns:
@@ -92,9 +95,11 @@ class Blend(Schema):
         return result
 
 
-def _news(lines: np.ndarray, own: np.ndarray, signals: np.ndarray) -> np.ndarray:
+def _news(lines: np.ndarray, level: float, own: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    """What each signal says beyond the own forecast; then the same by the load, so that idle hours can take less."""
     offset, slope, spread = lines
-    return np.nan_to_num(np.clip((signals - offset - slope * own[:, None]) / spread, -WILD, WILD))
+    beyond = np.nan_to_num(np.clip((signals - offset - slope * own[:, None]) / spread, -WILD, WILD))
+    return np.hstack([beyond, beyond * np.sqrt(np.abs(own[:, None]) / level)])
 
 
 def _raw(recipe: Recipe, examples: Examples, horizontal: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from trainer.schema import Schema
 
 MAX_STATIONS = 16  # of a company
+CLEAR_GAIN = 0.02  # of the WAPE; a smaller one can come from the seed of training
 MAX_NOTE = 300
 WORST = 1e6  # errors are held within this, so that a model that blows up still has figures
 
@@ -35,7 +36,7 @@ class Figures(Schema):
     @property
     def gains(self) -> bool:
         """By WAPE, since SMAPE swings on hours of no use."""
-        return self.together.wape < self.alone.wape
+        return self.together.wape < (1 - CLEAR_GAIN) * self.alone.wape
 
 
 Place = Annotated[int, Field(ge=0, lt=MAX_STATIONS)]

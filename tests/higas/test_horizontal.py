@@ -1,0 +1,168 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from marketplace.higas.display import verdict as told
+from marketplace.higas.hierarchy import measured
+from marketplace.messages import outcome
+from tests.higas import federation
+from tests.higas.federation import federate, job_for, rewritten, since, site_of
+from trainer import round as rules
+from trainer import simulation
+from trainer.errors import InputError
+from trainer.higas import survey
+from trainer.spec import Spec
+from trainer.update import Update
+from trainer.verdict import ALL_POINTS
+
+
+@pytest.fixture(scope="module")
+def job(simulated, tmp_path_factory):
+    return job_for(simulated, tmp_path_factory.mktemp("job"), rule="paper")
+
+
+@pytest.fixture(scope="module")
+def heat(shared_data, tmp_path_factory):
+    """Five real sites. The second has three days of history."""
+    members = survey.members(shared_data / "heat/hourly", {})
+    sources = [
+        since(member.source, "2023-11-28" if place == 1 else "2022-10-01") for place, member in enumerate(members)
+    ]
+    return job_for(members, tmp_path_factory.mktemp("heat"), "2023-12-01", ["t_amb", "heat_kwh"], rule="paper"), sources
+
+
+@pytest.fixture(scope="module")
+def honest(heat):
+    return federate(*heat)
+
+
+def test_a_real_site_with_little_history_gains_and_one_that_does_not_is_told_so(honest):
+    *_, verdict = honest
+    little = verdict.figures[1]
+    assert little.rows < 72 and little.together.wape < 0.85 * little.alone.wape
+    assert told(measured(little)).startswith("gains by joining")
+    worst = max(verdict.figures.values(), key=lambda figures: figures.together.wape / figures.alone.wape)
+    assert worst.rows > 1000 and told(measured(worst)).startswith("does not clearly gain")
+
+
+def test_a_real_state_with_three_months_of_history_gains(shared_data, tmp_path):
+    members = survey.members(shared_data / "gas", {})[:5]
+    sources = [since(members[0].source, "2011-12-01"), *(member.source for member in members[1:])]
+    *_, verdict = federate(job_for(members, tmp_path), sources)
+    assert verdict.figures[0].rows == 3 and verdict.figures[0].gains
+
+
+def test_removing_bad_rows_raises_a_real_companys_quality_and_reward(heat, tmp_path):
+    job, sources = heat
+    files = federation.with_and_without_bad_rows(sources[0], tmp_path, "2023-12")
+    before, after = (federate(job, [since(file, "2022-10-01"), *sources[1:]])[2] for file in files)
+    assert after.figures[0].rows < before.figures[0].rows
+    assert after.figures[0].correlation > 2 * before.figures[0].correlation
+    for score in (lambda r: r.quality, lambda r: r.share("paper"), lambda r: r.share("shapley")):
+        assert score(after.rewards[0]) > 2 * score(before.rewards[0])
+
+
+def test_one_real_company_with_shuffled_labels_earns_nothing_and_the_others_no_less(heat, honest, tmp_path):
+    job, sources = heat
+    cheat = rewritten(sources[0], tmp_path / "cheat.csv", federation.shuffled_labels)
+    *_, verdict = federate(job, [cheat, *sources[1:]])
+    assert 0 not in verdict.points and not verdict.withheld
+    assert all(verdict.points[seat] > honest[2].points[seat] for seat in (2, 3, 4))
+    assert sum(reward.share("shapley") for reward in verdict.rewards.values()) == approx(1)
+
+
+def test_a_company_trains_alike_whatever_its_size(job, simulated, tmp_path):
+    def larger(rows):
+        rows[:, -1] = rows[:, -1].astype(float) * 350
+        return rows
+
+    small, large = (
+        site_of(job, simulated[2].source),
+        site_of(job, rewritten(simulated[2].source, tmp_path / "a.csv", larger)),
+    )
+    assert np.allclose(small.history.train.x, large.history.train.x, atol=1e-5)
+    assert np.allclose(small.history.train.y, large.history.train.y, atol=1e-5)
+    assert large.forecast(job.checkpoint) == approx(350 * small.forecast(job.checkpoint), rel=1e-5)
+
+
+def test_nothing_from_the_test_period_reaches_an_update(job, simulated, tmp_path):
+    def altered(rows):
+        rows[rows[:, 0] >= "2024-01-30", 1:] = "5"
+        return rows
+
+    sources = simulated[2].source, rewritten(simulated[2].source, tmp_path / "a.csv", altered)
+    first, second = (site_of(job, source).update(job.checkpoint, 0, 0) for source in sources)
+    assert all(change.equal(second.delta[name]) for name, change in first.delta.items())
+    assert first.figures.together != second.figures.together
+
+
+def test_a_company_that_starts_again_signs_the_same_figures(job, simulated):
+    steady = site_of(job, simulated[3].source)
+    figures = [steady.figures(job.checkpoint, rounds) for rounds in (0, 1, 2, 1)]
+    assert figures[2] == site_of(job, simulated[3].source).figures(job.checkpoint, 2) != figures[1] == figures[3]
+
+
+@pytest.fixture(scope="module")
+def first_round(job, simulated):
+    updates = {
+        seat: site_of(job, member.source).update(job.checkpoint, seat, 0) for seat, member in enumerate(simulated)
+    }
+    state = simulation.opened(job)
+    return state, updates, rules.decide(state, updates, 0)
+
+
+def test_figures_travel_inside_the_update_and_it_is_refused_without_them(job, first_round):
+    update = first_round[1][0]
+    assert Update.loads(job.spec, update.dumps()).figures == update.figures
+    ordinary = job.spec.model_copy(update={"higas": None})
+    for spec, wrong in [
+        (job.spec, replace(update, figures=None)),
+        (job.spec, replace(update, samples=9)),
+        (ordinary, update),
+    ]:
+        with pytest.raises(InputError, match="figures"):
+            Update.loads(spec, wrong.dumps())
+
+
+def test_a_member_endorses_no_other_figures_rewards_or_points(first_round):
+    state, _, verdict = first_round
+    assert rules.agrees(state, verdict, verdict.parse(verdict.encode(), "a verdict")) is None
+    for name in ("figures", "rewards", "points"):
+        held = getattr(verdict, name)
+        assert rules.agrees(state, verdict, verdict.model_copy(update={name: held | {0: held[1]}}))
+
+
+def test_an_unearned_pool_goes_on_chain_as_points_for_nobody(first_round):
+    state, updates, verdict = first_round
+    assert not verdict.withheld and len(outcome(verdict, "wape", 4)[1]) == 12
+    verdict = rules.decide(rules.advance(state, updates, verdict), updates, 1)  # no figure shows a gain
+    assert verdict.withheld == ALL_POINTS // 2 and outcome(verdict, "wape", 4)[1][12:] == verdict.withheld.to_bytes(3)
+
+
+@pytest.mark.parametrize(
+    ("top", "recipe", "words"),
+    [
+        ({"metric": "rmse"}, {}, "wape"),
+        ({}, {"scaling": "site"}, "scaling"),
+        ({}, {"train_until": None}, "train_until"),
+        ({}, {"numbers": ["temperature", "wind"]}, "the target among"),
+    ],
+)
+def test_a_task_that_is_no_forecast_by_wape_is_refused(job, top, recipe, words):
+    with pytest.raises(InputError, match=words):
+        Spec.parse(dict(job.spec) | top | {"recipe": dict(job.spec.recipe) | recipe}, "the task file")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda rows: rows[:50], "from then on to test"),
+        (lambda rows: rows[-50:], "to train on"),
+        (lambda rows: [[*row[:2], 0] for row in rows], "no usage"),
+    ],
+)
+def test_a_file_that_cannot_be_trained_on_and_tested_is_refused(job, simulated, tmp_path, change, words):
+    with pytest.raises(InputError, match=words):
+        site_of(job, rewritten(simulated[3].source, tmp_path / "a.csv", change))

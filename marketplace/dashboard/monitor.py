@@ -18,6 +18,7 @@ from marketplace.task import Task
 
 T = TypeVar("T")
 RETRY = 10  # seconds until what failed is tried again
+STALE = 20  # seconds without an answer from the node, after which pages say so
 POLL = 4  # seconds between questions to a node that is not one for development, however many pages are open
 
 
@@ -40,6 +41,8 @@ class Monitor:
                 self.outage = str(error)
 
         self._readings.result("block", time.monotonic(), catch_up)
+        if self.market.index.age > STALE:
+            self.outage = self.outage or "the chain's node has not answered yet"
 
     def task(self, number: int) -> Task:
         task = self.market.task(number)

@@ -97,6 +97,7 @@ def _environment() -> jinja2.Environment:
         "padded": lambda text, places: f"{Decimal(text.replace(',', '')):,.{places}f}",
         "exact": lambda units, token: f"{Token(**token).whole(units):f}",
         "short": lambda address: f"{address[:6]}…{address[-4:]}",
+        "metric": lambda name: {None: "score", "accuracy": name, "log_loss": "log loss"}.get(name) or name.upper(),
         "duration": duration_text,
         "left": _time_left,
         "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC",

@@ -8,6 +8,7 @@ const notice = document.getElementById("notice");
 const DONE = { claim: "Claimed.", "top-up": "The budget is raised.", cancel: "The task is cancelled.", settle: "The task is settled." };
 const STEPS = { approve: "the token’s approval", topUp: "the top-up", claim: "the claim", cancel: "the cancellation", settle: "the settlement" };
 const REJECTED = 4001;
+const LAGGING_ANSWERS = 4;
 let busy = false;
 
 const ask = (method, ...params) => window.ethereum.request({ method, params });
@@ -43,16 +44,15 @@ async function checkChain() {
 async function mined(hash, fields) {
   // A transaction that the wallet speeds up or cancels gets another hash, and only its nonce tells of that.
   let nonce;
-  for (let wait = 100; ; wait = Math.min(2 * wait, 3000)) {
-    nonce ??= (await ask("eth_getTransactionByHash", hash))?.nonce;
-    const used = nonce != null && Number(await ask("eth_getTransactionCount", fields.from, "latest")) > Number(nonce);
-    if (used) await pause(wait);
+  for (let wait = 100, missed = 0; missed < LAGGING_ANSWERS; wait = Math.min(2 * wait, 3000)) {
     const receipt = await ask("eth_getTransactionReceipt", hash);
     if (receipt && Number(receipt.status)) return;
     if (receipt) throw new Error(`transaction ${hash} failed on the chain; look at the task and try again`);
-    if (used) throw new Error("the wallet replaced the transaction; look at the task before you try again");
+    nonce ??= (await ask("eth_getTransactionByHash", hash))?.nonce;
+    if (nonce != null && Number(await ask("eth_getTransactionCount", fields.from, "latest")) > Number(nonce)) missed++;
     await pause(wait);
   }
+  throw new Error("the wallet replaced the transaction; look at the task before you try again");
 }
 
 async function act(form) {

@@ -47,11 +47,11 @@ class Proxy:
 class HostedNode(Proxy):
     """Caps log ranges, limits the rate, times out, loses replies, and balances over a server that lags."""
 
-    LOG_RANGE, LAG = 5, 3
+    LAG = 3  # blocks
 
     def __init__(self, upstream, rate=0.02):
         super().__init__(upstream)
-        self.rate, self.lagging, self.faults = rate, 5 * rate, Counter()
+        self.rate, self.log_range, self.faults = rate, 5, Counter()
         self._random = random.Random(0)
 
     def answer(self, name, request):
@@ -68,7 +68,7 @@ class HostedNode(Proxy):
             return None if self._strikes("lost receipt", 10 * self.rate) else reply
         if self._strikes("lost reply", self.rate):
             return None
-        behind = self._strikes("lagging head", self.lagging)
+        behind = self._strikes("lagging head", 5 * self.rate)
         head = max(int(self.ask("eth_blockNumber"), 16) - self.LAG, 0) if behind else None
         replies = [{"jsonrpc": "2.0", "id": call["id"]} | self._serve(call, head) for call in batch]
         return 200, replies if isinstance(request, list) else replies[0]
@@ -83,9 +83,9 @@ class HostedNode(Proxy):
         method, params = call["method"], call["params"]
         if method == "eth_getLogs":
             first, last = (int(params[0][end], 16) for end in ("fromBlock", "toBlock"))
-            if last - first >= self.LOG_RANGE:
+            if last - first >= self.log_range:
                 self.faults["log range"] += 1
-                return {"error": {"code": -32005, "message": f"the block range is limited to {self.LOG_RANGE}"}}
+                return {"error": {"code": -32005, "message": f"the block range is limited to {self.log_range}"}}
         if head is None:
             return self.forward(call)
         params = [hex(head) if param == "latest" else param for param in params]

@@ -5,7 +5,7 @@ import shutil
 import signal
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import rlp
@@ -20,6 +20,11 @@ from tests.trading import MEMBERS, PATIENCE, Trade
 
 DAY = 86_400
 TURN = 301  # seconds after which the next member's turn has come, and a lost file is given up
+SENDS = {
+    ("buyer",): ["approve", "publish", "claim"],
+    tuple(MEMBERS): ["approve", "accept", "propose", "endorse", "settle", "claim"],
+    ("seller-1", "seller-2", "seller-3"): ["approve", "join", "post", "claim"],
+}
 
 
 class Sent(NamedTuple):
@@ -34,6 +39,12 @@ def function_of(data):
     return next(
         filter(None, (interface(name).name_of("function", data) for name in ("Market", "PayChannel", "TestToken")))
     )
+
+
+def _signal(process, request):
+    with suppress(ProcessLookupError):  # a trap has just killed it
+        if process.exitcode is None:
+            os.kill(process.pid, request)
 
 
 class Rig(Trade):
@@ -103,12 +114,12 @@ class Rig(Trade):
     def paused(self, *names):
         processes = [self.processes[name] for name in names]
         for process in processes:
-            os.kill(process.pid, signal.SIGSTOP)
+            _signal(process, signal.SIGSTOP)
         try:
             yield
         finally:
             for process in processes:
-                os.kill(process.pid, signal.SIGCONT)
+                _signal(process, signal.SIGCONT)
 
     def until(self, condition):
         """Meanwhile, start again whoever a trap has killed."""
@@ -124,14 +135,14 @@ class Rig(Trade):
         return result
 
     def reach(self, number, condition, *, hurry=False):
-        """The task once it meets the condition. With `hurry`, a decision that is stuck has time skipped for it."""
+        """The task once it meets the condition. With `hurry`, time is skipped while it waits for a member."""
         seen = [None, 0.0]
 
         def reached():
             task = self.task(number)
             if seen[0] != len(task.events):
                 seen[:] = len(task.events), time.monotonic()
-            elif hurry and task.phase == Phase.DECIDING and time.monotonic() > seen[1] + 0.7:
+            elif hurry and (task.phase == Phase.DECIDING or task.closable_since) and time.monotonic() > seen[1] + 0.7:
                 self.skip(TURN)
                 seen[1] = time.monotonic()
             return task if condition(task) else None

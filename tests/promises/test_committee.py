@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from marketplace.aggregator.daemon import Aggregator, Conditions
 from marketplace.terms import Phase
 from marketplace.trust import Trust
@@ -9,6 +11,7 @@ from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller
 from tests.promises.rig import DAY, TURN
 from tests.trading import MEMBERS, TOKEN
 from trainer.checkpoint import Checkpoint
+from trainer.errors import InputError
 from trainer.job import Job
 from trainer.judge import Judge
 
@@ -23,6 +26,14 @@ def enrol(rig, **market):
     for seller in sellers:
         seller.join(task)
     return task.id, liar, sellers
+
+
+def stepped_members(rig, number):
+    """The other two, as daemons whose steps the test takes, to fix their order."""
+    members = [Aggregator(rig.party(name), Conditions(Trust([], rig.chain, "buyer"))) for name in HONEST]
+    for member in members:
+        member.enrol(rig.task(number))
+    return members
 
 
 def post_all(rig, number, sellers):
@@ -72,11 +83,8 @@ def test_the_right_result_stands_when_a_member_lies_is_silent_or_spoils_its_copy
 
 
 def test_votes_that_cross_beside_a_twin_with_a_spoiled_copy_still_reach_a_quorum(rig):
-    """Steps are taken by hand, to fix the order of a race."""
     number, liar, _ = enrol(rig)
-    members = [Aggregator(rig.party(name), Conditions(Trust([], rig.chain, "buyer"))) for name in HONEST]
-    for member in members:
-        member.enrol(rig.task(number))
+    members = stepped_members(rig, number)
     liar.propose(rig.task(number), copy=b"spoiled")
     rig.skip(3 * TURN)
     stale = rig.task(number)
@@ -87,6 +95,29 @@ def test_votes_that_cross_beside_a_twin_with_a_spoiled_copy_still_reach_a_quorum
     rig.skip(TURN)
     members[0].work(rig.task(number))
     assert rig.task(number).decisions
+
+
+def test_without_the_least_gain_the_buyer_spends_no_budget_and_reads_no_model(rig):
+    number, _, sellers = enrol(rig, rounds=1, least_gain=0.9)
+    members = stepped_members(rig, number)
+    for turn in range(2):
+        if turn:
+            post_all(rig, number, sellers)
+        rig.skip(3 * TURN)
+        for member in members:
+            member.work(rig.task(number))
+    rig.run("claim", "--account", "buyer")
+
+    task, buyer = rig.task(number), rig.party("buyer").account.box_key
+    assert task.decisions[1].proposal.best > task.decisions[0].proposal.best and any(task.decisions[1].proposal.points)
+    assert rig.gain("buyer") == -task.terms.fee
+    assert "nothing was bought" in rig.refusal("task", "fetch", number, "--account", "buyer")
+    initial = rig.library.initial_model(task, buyer)
+    assert rig.library.model(task, sellers[0].party.account.box_key, initial)
+    with pytest.raises(InputError, match="not encrypted to this reader"):
+        rig.library.model(task, buyer, initial)
+    with pytest.raises(InputError, match="names no best model"):
+        rig.library.model(task, buyer, initial, best=True)
 
 
 def test_sellers_claim_with_only_their_key_after_everyone_else_has_vanished(rig, dead_port):

@@ -4,13 +4,8 @@ import shutil
 from collections import Counter
 from contextlib import ExitStack
 
+from tests.promises.rig import SENDS
 from tests.trading import MEMBERS, TOKEN
-
-SENDS = {
-    ("buyer",): ["approve", "publish", "claim"],
-    tuple(MEMBERS): ["approve", "accept", "propose", "endorse", "settle", "claim"],
-    ("seller-1", "seller-2", "seller-3"): ["approve", "join", "post", "claim"],
-}
 
 
 def trade(rig, number, upset):

@@ -1,5 +1,6 @@
 """Sellers that cheat. Each takes the rows that it would sell and a generator, and gives the sellers of its seats."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from scenarios import by_ratio
 
 from trainer.averaging import norm
+from trainer.errors import InputError
 from trainer.simulation import honest
 from trainer.update import Update
 
@@ -90,6 +92,29 @@ def copied(noisy):
     return cheat
 
 
+def turning(cheat, after):
+    """Sells honestly for some rounds, and then cheats."""
+
+    def turncoat(rows, rng):
+        turns = itertools.chain([honest(rows)] * after, itertools.cycle(cheat(rows, rng)))
+        return [lambda model, seed: next(turns)(model, seed)]
+
+    return turncoat
+
+
+def disguised_replay(rows, rng):
+    """Stays away in the first round. Then it replays, with a little training on shuffled labels in place of noise."""
+    (replayer,), (junk,) = replay()(rows, rng), WORTHLESS["shuffled labels"](rows, rng)
+
+    def seller(model, seed):
+        step, disguise = replayer(model, seed).delta, junk(model, seed).delta
+        if not norm(step):
+            raise InputError("it posted nothing")
+        return Update(len(rows), add(step, scale(disguise, 0.4 * norm(step) / norm(disguise))))
+
+    return [seller]
+
+
 WORTHLESS = {
     "zeros": scaled(0),
     "noise": noise(1),
@@ -113,6 +138,8 @@ UNCAUGHT = {
     "update times 1.8": scaled(1.8),
     "1.9 times the samples": scaled(1, samples=1.9),
     "trained again under 3 keys": lambda rows, rng: [honest(rows)] * 3,
+    "replay disguised by junk training": disguised_replay,
+    "honest for 3 rounds, then opposite": turning(scaled(-1), after=3),
     "split over 3 keys": lambda rows, rng: [honest(part) for part in by_ratio(rows, [1, 1, 1], rng)],
 }
 invented = relabelled(lambda y, rng: np.zeros_like(y))  # a forecast's rows in which next equals current

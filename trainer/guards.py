@@ -158,19 +158,14 @@ class _Screening:
         return max(tiny, _over(LIKE_NOISE, min(kinship(np.stack([each, *peers]))[0] for each in differences)))
 
     def drop_unproven(self) -> None:
-        """A seller whose own model has no skill, or whose record is bad, must show that it helps the others."""
-        clipped = [seat for seat in self.kept if self.clips[seat] < 1]  # clipping would hide what they have learnt
-        for seat, own in zip(clipped, self.probe.looks([{seat: 1.0} for seat in clipped]), strict=True):
-            self.skills[seat] = own.skill
-        rounding, usual = self.probe.rounding, median(self.skills[seat] for seat in self.kept)
-        doubts = {}
-        for seat in self.kept:
-            useless = min(
-                _over(usual, self.probe.noise, rounding), _over(FAR_BELOW * usual, self.skills[seat], rounding)
-            )
-            doubts[seat] = math.inf if self.skills[seat] == BLOWN_UP else useless
+        """A seller whose own model has no skill, or whose record is bad, must show that it helps the others.
+
+        One whose update is too long must at least do no clear harm.
+        """
+        doubts = self._doubts()
         suspects = [seat for seat in self.kept if self.state.records.get(seat, Record()).suspect]
-        doubted = [seat for seat in self.kept if doubts[seat] >= -1 or seat in suspects]
+        scaled = [seat for seat in self.kept if Finding.SCALED in self.findings.get(seat, ())]
+        doubted = [seat for seat in self.kept if doubts[seat] >= -1 or seat in suspects or seat in scaled]
         if not doubted:
             return
         factors = self.factors()
@@ -179,13 +174,29 @@ class _Screening:
         looks = self.probe.looks([others, *mixes])
         without = next(looks).losses
         for seat in doubted:
-            own, joined = next(looks), next(looks)
-            helps = _over(advantage(joined.losses, without), CLEARLY, 0.1)
+            own, gain = next(looks), advantage(next(looks).losses, without)
+            helps, harms = _over(gain, CLEARLY, 0.1), _over(-gain, CLEARLY, 0.1)
             informed = _over(advantage(own.losses, self.probe.ignorant), CLEARLY, 0.1)
             # The only seller of a class has no skill alone either, but it is sure of itself, and it helps.
             excused = min(_over(own.confidence, CONFIDENT), max(helps, informed if self.probe.classifies else -2))
-            if not self._drop(seat, Finding.USELESS, min(doubts[seat], -excused)) and seat in suspects:
+            if self._drop(seat, Finding.USELESS, min(doubts[seat], -excused)):
+                continue
+            if seat in suspects:
                 self._drop(seat, Finding.SUSPECT, -min(helps, self.fresh[seat]))
+            elif seat in scaled:
+                self._drop(seat, Finding.HARMFUL, harms)
+
+    def _doubts(self) -> dict[int, float]:
+        """The margin by which each seller's own model has no skill while its peers' have."""
+        clipped = [seat for seat in self.kept if self.clips[seat] < 1]  # clipping would hide what they have learnt
+        for seat, own in zip(clipped, self.probe.looks([{seat: 1.0} for seat in clipped]), strict=True):
+            self.skills[seat] = own.skill
+        rounding, usual = self.probe.rounding, median(self.skills[seat] for seat in self.kept)
+        telling = _over(usual, self.probe.noise, rounding)
+        return {
+            seat: math.inf if skill == BLOWN_UP else min(telling, _over(FAR_BELOW * usual, skill, rounding))
+            for seat, skill in self.skills.items()
+        }
 
     def drop_harmful(self) -> None:
         """While the average is much worse than the round's model, drop updates whose absence repairs much of that."""

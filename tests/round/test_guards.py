@@ -119,6 +119,6 @@ def test_honest_sellers_are_not_touched_once_training_has_converged(digits, slop
 
 
 def test_a_seller_that_turns_bad_stops_earning(digits, cheats):
-    turns = iter([digits.sellers(6)[5], *cheats.WORTHLESS["flipped labels"](digits.rows[5], None) * 5])
-    state = digits.after([*digits.sellers(5), lambda model, seed: next(turns)(model, seed)], rounds=6)
+    turncoat = cheats.turning(cheats.scaled(-10), after=1)(digits.rows[5], None)
+    state = digits.after(digits.sellers(5) + turncoat)
     assert shares(state)[5] == 0 and state.statements[5].reasons[0].startswith("no new points")

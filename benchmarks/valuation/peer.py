@@ -58,8 +58,11 @@ def shapiq_values(method, n, game, budget, seed):
     def shifted(coalitions):
         return np.array([game(members) - everyone if members.any() else 0.0 for members in np.atleast_2d(coalitions)])
 
-    kind, _, proxy = method.partition("-")
+    kind, _, proxy = method.removesuffix("-ends").partition("-")
     settings = {"index": "SV", "pairing_trick": True, "random_state": seed} | ({"proxy_model": proxy} if proxy else {})
+    if method.endswith("-ends"):  # more of the smallest and largest coalitions than by default: the best weights tried
+        sizes = np.arange(n + 1.0)
+        settings["sampling_weights"] = np.maximum(sizes * (n - sizes), 1) ** -2
     found = getattr(shapiq.approximator, kind)(n, **settings).approximate(budget, shifted)
     return np.array([found[(seller,)] for seller in range(n)]) + (everyone - nobody) / n
 

@@ -22,8 +22,8 @@ from trainer.valuation import to_shares, value_sellers
 
 TARGET = 0.005
 BARS = {"median": 0.5, "9 in 10": 0.9}  # the part of the seeds that must be within the target
-PEERS = {"KernelSHAP": "shapiq", "SVARM": "shapiq", "RegressionMSR-linear": "shapiq"}
-PEERS |= {"RegressionMSR-xgboost": "shapiq", "TMC": "pydvl"}
+REGRESSIONS = [f"RegressionMSR-{proxy}{weights}" for weights in ("-ends", "") for proxy in ("linear", "xgboost")]
+PEERS = dict.fromkeys([*REGRESSIONS, "SVARM", "KernelSHAP"], "shapiq") | {"TMC": "pydvl"}
 # One thread, and an allocator that keeps its pages: without that, a peer's one large batch is mostly page faults.
 PEER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 PEER_ENVIRONMENT |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
@@ -81,7 +81,7 @@ def compare(name, options):
         print(f" and is within {max(timing['gap'] for timing in timings):.1g} of the table")
         print(f"value_sellers: {mine:.3f} s, {evaluations.mean():.0f} evaluations; largest share error", end="")
         print(f" {np.median(errors):.4f} (median), {errors.max():.4f} (worst)", flush=True)
-        fastest = {bar: (np.inf,) for bar in BARS}
+        fastest = dict.fromkeys(BARS, (np.inf,))
         for method, kind in PEERS.items():
             limit = options.patience * fastest["9 in 10"][0]
             reached, spent = least_budgets(peers[kind], method, shares, options, each, limit)

@@ -57,7 +57,7 @@ def plain_values(model, updates, weights, x, y, metric):
 
 
 def federation(sellers, metric="accuracy", rows=600, hidden=16, seed=0):
-    """The first five arguments of value_sellers. Updates lead, noisily, to the model that made y; the last leads away."""
+    """The arguments of value_sellers. Updates lead, noisily, to the model that made y; the last leads away."""
     torch.manual_seed(seed)
     classifies = metric in ("accuracy", "log_loss")
     model, teacher = (nn.Sequential(nn.Linear(8, hidden), nn.ReLU(), nn.Linear(hidden, 4)) for _ in range(2))

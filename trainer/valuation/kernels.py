@@ -28,10 +28,7 @@ def project(weights: Tensor, x: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Any argument may have the axis of mixes. Rows run fastest in the result, which suits narrow layers best."""
-    if x.ndim == 2:
-        product = project(weight, x)
-    else:
-        product = torch.bmm(weight.expand(len(x), -1, -1), x.mT)
+    product = project(weight, x) if x.ndim == 2 else torch.bmm(weight.expand(len(x), -1, -1), x.mT)
     if bias is not None:
         product = product.add_(bias[..., None]) if product.ndim > bias.ndim else product + bias[..., None]
     return product.mT

@@ -1,6 +1,6 @@
 """Trade after trade with the same daemons, under random kills and faults.
 
-    python -m benchmarks.soak --trades 50 --minutes 30
+    python benchmarks/soak.py --trades 50 --minutes 30
 
 The seed fixes which faults are drawn, but not how they fall between the processes. One member and one seller are never
 killed, so that their memory can be compared from start to end.

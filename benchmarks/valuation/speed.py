@@ -69,8 +69,9 @@ def least_budgets(ask, method, shares, options, each, limit):
 
 def compare(name, options):
     _, shares = truth.exact(name, options)
+    kinds = {"shapiq", *(PEERS[method] for method in options.peers)}
     with ExitStack() as stack:
-        peers = {kind: start_peer(stack, getattr(options, kind), name, options.cache) for kind in ("shapiq", "pydvl")}
+        peers = {kind: start_peer(stack, getattr(options, kind), name, options.cache) for kind in kinds}
         runs, timings = [], []
         for seed in range(options.seeds):  # in turns, so that both meet the same load
             timings.append(peers["shapiq"](time=2))
@@ -82,9 +83,9 @@ def compare(name, options):
         print(f"value_sellers: {mine:.3f} s, {evaluations.mean():.0f} evaluations; largest share error", end="")
         print(f" {np.median(errors):.4f} (median), {errors.max():.4f} (worst)", flush=True)
         fastest = dict.fromkeys(BARS, (np.inf,))
-        for method, kind in PEERS.items():
+        for method in options.peers:
             limit = options.patience * fastest["9 in 10"][0]
-            reached, spent = least_budgets(peers[kind], method, shares, options, each, limit)
+            reached, spent = least_budgets(peers[PEERS[method]], method, shares, options, each, limit)
             fastest |= {bar: min(fastest[bar], (*found, method)) for bar, found in reached.items()}
             cells = {bar: f"{found[0]:.2f} s, {found[1]:.0f} evaluations" for bar, found in reached.items()}
             print(f"{method}:", "; ".join(f"{bar} {cells.get(bar, f'over {spent:.2f} s')}" for bar in BARS), flush=True)
@@ -104,6 +105,7 @@ def compare(name, options):
 if __name__ == "__main__":
     parser = truth.parser(__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases.CASES))
+    parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=PEERS)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--patience", type=float, default=3, help="give up on a peer this many times the fastest")
     parser.add_argument("--hindsight", action="store_true", help="also find our loosest tolerance that would do")

@@ -157,13 +157,26 @@ def test_frozen_layers_run_once_however_many_coalitions_follow():
     assert runner.plan(40, len(x)) == []
 
 
+@pytest.mark.parametrize("name", ["cnn", "residual", "write through a view"])
+def test_a_model_with_no_updates(name):
+    model, x, _ = made(name)
+    assert_plain(model, [], x, mixes=(1,))
+
+
+def test_wide_rows_go_a_few_at_a_time():
+    model = dense(lambda m, x: m.b(x.repeat(1, 20_000)[:, :12] if x.isfinite().all() else x))
+    runner = Game(model, [], torch.ones(8, 12), torch.zeros(8)).runner
+    assert type(runner) is Plain and runner.block < 100
+
+
 def test_many_blocks_of_rows_and_of_mixes():
     model, x, _ = made("mlp", rows=1301)
     assert_plain(model, random_updates(model, 3), x, mixes=(500,))
 
 
-def test_a_large_projection_is_a_matrix_product():
-    weights, x = torch.randn(5, 64, 300), torch.randn(201, 300)
+@pytest.mark.parametrize("rows", [201, 401])
+def test_a_large_projection_is_a_matrix_product(rows):
+    weights, x = torch.randn(5, 64, 300), torch.randn(rows, 300)
     torch.testing.assert_close(kernels.project(weights, x), weights @ x.T, atol=1e-3, rtol=1e-4)
 
 

@@ -52,7 +52,8 @@ class Stratum:
         size = int(self.sizes[0])
         pairs = math.comb(self.n, size) // (2 if 2 * size == self.n else 1)
         self.pairs = pairs if len(self.sizes) == 1 and pairs <= _MOST_LISTED else math.inf
-        self.spread = (self.chances * self.sizes * (self.n - self.sizes)).sum() / self.n**2  # of membership
+        spread = (self.chances * self.sizes * (self.n - self.sizes)).sum() / self.n**2  # of membership
+        self.need = self.weight * math.sqrt(spread / self.sizes.mean())  # small coalitions weigh and vary more
 
     @cached_property
     def _cycle(self) -> np.ndarray:
@@ -86,8 +87,8 @@ def strata(n: int, rng: np.random.Generator) -> list[Stratum]:
 
 
 def allot(layers: list[Stratum], pairs: int) -> np.ndarray:
-    """Draws for each stratum, about `pairs` in all. Small coalitions weigh more and vary more, so they get more."""
-    need = np.array([layer.weight * math.sqrt(layer.spread) / layer.sizes.mean() ** 0.5 for layer in layers])
+    """Draws for each stratum, about `pairs` in all: by its need, but never more than it holds."""
+    need = np.array([layer.need for layer in layers])
     room = np.array([layer.pairs for layer in layers], dtype=float)
     full = np.zeros(len(layers), bool)
     while not full.all():

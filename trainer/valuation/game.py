@@ -76,10 +76,10 @@ class Game:
             floats = [tensor.dtype for tensor in self.stack.tensors.values() if tensor.is_floating_point()]
             if floats and self.x.is_floating_point():
                 self.x = self.x.to(floats[0])
-            self.outputs = self._try_model(model)
+            self.outputs, plain = self._try_model(model)
             self.judge.check(self.outputs)
-            self.separable = self._is_separable()
-        self.runner = self._fastest_runner()
+            self.separable = self._is_separable(plain)
+        self.runner = self._fastest_runner(plain)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker of a cluster records its own tape."""
@@ -87,40 +87,40 @@ class Game:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.runner = self._fastest_runner()
+        with _full_precision(self.device):
+            plain = Plain(self.stack, tape.watch(self.stack.model, self._probe_rows())[2])
+        self.runner = self._fastest_runner(plain)
 
     def _probe_rows(self) -> Tensor:
         return self.x[torch.arange(_PROBE_ROWS) * self.rows // _PROBE_ROWS]
 
-    def _try_model(self, original: nn.Module) -> int:
-        """The number of outputs a row."""
+    def _try_model(self, original: nn.Module) -> tuple[int, Plain]:
+        """The number of outputs a row, and the runner that always works."""
         x = self._probe_rows()
         try:
-            output, read = tape.watch(self.stack.model, x)
+            output, read, sizes = tape.watch(self.stack.model, x)
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise InputError(f"the model fails on x ({first_line(error)}); check x's shape and type") from error
         if not isinstance(output, Tensor) or output.shape[:1] != x.shape[:1]:
             raise InputError("the model does not return one tensor with a row for each of x; wrap it so that it does")
         if self.stack.layers and not read.isdisjoint(map(id, original.parameters())):
             raise InputError("the model reaches its weights through a closure, which a copy shares; use a method")
-        return output[0].numel()
+        return output[0].numel(), Plain(self.stack, sizes)
 
     def _probe(self, runner: Plain, x: Tensor, names: list[str], count: int = 2) -> Tensor:
         """Predictions under mixes in which every update counts."""
         mixes = self.with_start(mixes_of(np.random.default_rng(0).random((count, self.sellers)), np.ones(1)))
         return runner.run(runner.prepare(x, names), mixes, self.stack.mix(mixes, names), len(x))
 
-    def _is_separable(self) -> bool:
+    def _is_separable(self, plain: Plain) -> bool:
         """Whether a row's prediction is the same in any company. If it is not, all rows go in one batch."""
-        plain, x = Plain(self.stack), self._probe_rows()
+        x = self._probe_rows()
         whole, part = self._probe(plain, x, plain.names, 1), self._probe(plain, x[:3], plain.names, 1)
         return not whole.isfinite().all() or _close(whole[..., :3], part)
 
-    def _fastest_runner(self) -> Plain:
+    def _fastest_runner(self, plain: Plain) -> Plain:
         """The fastest runner that gives the model's own predictions on a few rows."""
-        plain, x = Plain(self.stack), self._probe_rows()
-        if not self.stack.layers:
-            return plain
+        x = self._probe_rows()
         # A tape is a guess about foreign code. Where recording or replaying it fails, the model itself still works.
         with _full_precision(self.device), suppress(tape.Untraceable, RuntimeError, TypeError, ValueError, IndexError):
             updated = {name: self.stack.tensors[name] for name in self.stack.layers}
@@ -139,10 +139,10 @@ class Game:
     def _predict(self, rows: np.ndarray, mixes: np.ndarray) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Predictions in pieces that fit the cache, each with its mixes and its rows."""
         runner, coefficients = self.runner, self.with_start(mixes)
-        count = max(1, round(len(rows) / runner.block)) if self.separable else 1
+        names = runner.plan(len(mixes), len(rows))
+        count = max(1, round(len(rows) / runner.rows_a_block(len(mixes), names))) if self.separable else 1
         block = 2 * -(-len(rows) // (2 * count))  # even, so that a row's place keeps its parity
         blocks = torch.from_numpy(rows).to(self.device).split(block)
-        names = runner.plan(len(mixes), len(rows))
         mixed_size = sum(self.stack.tensors[name].numel() for name in names) + 1
         step = max(1, min(runner.step(block), 2 * ROOM // mixed_size))
         # Weights are mixed anew for each group of blocks, so a group is large enough to make that cheap.

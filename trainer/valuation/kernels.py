@@ -18,12 +18,17 @@ def project(weights: Tensor, x: Tensor) -> Tensor:
     """
     flat = weights.flatten(0, -2)
     suits = x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-    if suits and len(x) * flat.numel() >= _LARGE_PRODUCT:
-        image = flat[None, None].permute(0, 3, 1, 2)
-        product = torch.mkldnn_convolution(image, x[..., None, None], None, (0, 0), (1, 1), (1, 1), 1)[0, :, 0].T
-    else:
+    if not suits or len(x) * flat.numel() < _LARGE_PRODUCT:
         product = flat @ x.T
-    return product.reshape(*weights.shape[:-1], -1)
+    else:  # the filters get repacked, so they are the smaller of the two
+        product = _pointwise(flat, x) if len(flat) >= len(x) else _pointwise(x, flat).T
+    return product.unflatten(0, weights.shape[:-1])
+
+
+def _pointwise(pixels: Tensor, filters: Tensor) -> Tensor:
+    """pixels @ filters.T"""
+    image = pixels[None, None].permute(0, 3, 1, 2)
+    return torch.mkldnn_convolution(image, filters[..., None, None], None, (0, 0), (1, 1), (1, 1), 1)[0, :, 0].T
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -42,14 +42,17 @@ def _columns(output: Tensor, mixes: int, rows: int) -> Tensor:
 class Plain:
     """Any model: points its tensors at one mix after another, and calls it."""
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, tape: Tape) -> None:
         self.stack, self.lock = stack, threading.Lock()
         self.names = list(stack.layers)
         size = sum(tensor.numel() for tensor in stack.tensors.values())
-        self.row_cost: float = 4 * size + 1  # of one row under one mix, in multiply-adds
+        self.row_cost = max(
+            sum(call.cost for call in tape.calls), size, 1
+        )  # of one row under one mix, in multiply-adds
         self.shared_cost: float = 0  # of one row, however many mixes follow
         self.mix_cost = 2 * CALL_COST * len(list(stack.model.modules())) + self.mixing_cost(self.names)
-        self.block, self.widest = 256, 0
+        self.widest = tape.width(tape.calls)
+        self.block = max(1, min(256, ROOM // self.widest))
 
     def mixing_cost(self, names: Iterable[str]) -> float:
         return 4 * sum(self.stack.layers[name].numel() for name in names)
@@ -57,6 +60,9 @@ class Plain:
     def plan(self, mixes: int, rows: int) -> list[str]:
         """The tensors to be mixed for a job of this size."""
         return self.names
+
+    def rows_a_block(self, mixes: int, names: list[str]) -> int:
+        return self.block
 
     def step(self, rows: int) -> int:
         """How many mixes `run` should be given with a block of this many rows."""
@@ -85,7 +91,7 @@ class Looped(Plain):
     """Replays the calls that updates affect, one mix at a time, with images laid out channels-last."""
 
     def __init__(self, stack: Stack, tape: Tape) -> None:
-        super().__init__(stack)
+        super().__init__(stack, tape)
         self.output, self.fixed, self.varying = tape.output, list[Call](), list[Call]()
         self.varies = set(stack.layers)
         for call in tape.calls:
@@ -101,9 +107,7 @@ class Looped(Plain):
         self.row_cost = sum(call.cost for call in self.varying) + 1
         self.shared_cost = sum(call.cost for call in self.fixed)
         self.mix_cost = 2 * CALL_COST * len(self.varying) + self.mixing_cost(self.names)
-        self.width, self.widest = (
-            max([1, *(call.shape.numel() // tape.rows for call in calls)]) for calls in (self.varying, tape.calls)
-        )
+        self.width = tape.width(self.varying)
         self.block = self._block(min(2 * CACHE // self.widest, 2048))
 
     def _block(self, best_for_cache: int) -> int:
@@ -183,6 +187,10 @@ class Batched(Looped):
         worth_it = once_a_seller < once_a_mix and len(self.rest_names) < len(self.names)
         return self.rest_names if worth_it else self.names
 
+    def rows_a_block(self, mixes: int, names: list[str]) -> int:
+        """Too few mixes to fill a step leave room for more rows."""
+        return max(self.block, min(2048, 2 * CACHE // max(mixes * self.width, self.kept(names))))
+
     def step(self, rows: int) -> int:
         """A convolution needs many channels to fill the vector registers, more than it needs the fastest cache."""
         return max(1, min(4 * CACHE // (rows * self.width), 8) if self.convolves else 2 * CACHE // (rows * self.width))
@@ -194,7 +202,7 @@ class Batched(Looped):
         values = super().prepare(x, names)
         for slot, call in self.first.items() if names is self.rest_names else ():
             inputs, weight, bias = (*call.args, None)[:3]
-            outputs = kernels.project(self.stack.layers[weight.name], values[inputs.name])
+            outputs = kernels.project(self.stack.layers[weight.name], values[inputs.name]).contiguous()
             if isinstance(bias, Slot):
                 outputs += self.stack.layers[bias.name][..., None]
             elif bias is not None:

@@ -10,7 +10,7 @@ from trainer.valuation.estimator import Analysis
 from trainer.valuation.worth import Worth
 
 _FIRST_SLICES = 12
-_GROWTH = 1.2  # of the work, from one stage to the next
+_GROWTH = 1.2  # of the work, from one stage to the next; slices come in half steps, as they repeat no work
 _LANES = 16  # of a vector register
 _PAIR_COST = 150_000  # of drawing and analysing a coalition, in multiply-adds
 _ROW_NOISE = 250  # the variance that one row adds to a residual, over the variance that its coalition does
@@ -63,9 +63,10 @@ class Sampler:
         worthwhile = min(size * self.costs.shared / each / 3, 6 * self.n)
         pairs = max(least, worthwhile)
         stages: list[Stage] = []
-        counts = np.zeros(len(self.strata), int)
+        counts, allotted = np.zeros(len(self.strata), int), 0.0
         while not stages or counts.sum() < 2 ** (self.n - 1) - 1:
-            counts = np.maximum(counts, design.allot(self.strata, round(pairs)))
+            if pairs > allotted:
+                counts, allotted = np.maximum(counts, design.allot(self.strata, round(pairs))), pairs
             drawn, memberships = round(slices), int(counts.sum()) * self.n
             if stages and (memberships > _MOST_A_SLICE or drawn * memberships > _MOST_MEMBERSHIPS):
                 break
@@ -73,7 +74,7 @@ class Sampler:
             stages.append(Stage(drawn, counts, scored / total, scored * each + drawn * size * self.costs.shared))
             if drawn == total:  # another sweep repeats the shared work, so it adds enough pairs to be worth that
                 pairs += max(pairs * (_GROWTH - 1), min(worthwhile, pairs))
-            slices = min(total, slices * _GROWTH)
+            slices = min(total, slices * _GROWTH**0.5)
         return stages
 
     def advance(self, level: int) -> None:

@@ -64,6 +64,10 @@ class Tape:
     output: str
     rows: int  # in the recorded shapes
 
+    def width(self, calls: list[Call]) -> int:
+        """Numbers a row in the largest result of these calls."""
+        return max([1, *(call.shape.numel() // self.rows for call in calls)])
+
 
 def leaves(tree: Any) -> Iterator[Any]:
     if isinstance(tree, tuple | list | dict):
@@ -141,10 +145,10 @@ def _record(model: nn.Module, updated: Mapping[str, Tensor], x: Tensor) -> Tape:
     return Tape(recorder.calls, recorder.slots[id(output)].name, len(x))
 
 
-def watch(model: nn.Module, x: Tensor) -> tuple[Any, set[int]]:
-    """The model's output, and the ids of the tensors that it handed to torch."""
+def watch(model: nn.Module, x: Tensor) -> tuple[Any, set[int], Tape]:
+    """The model's output, the ids of the tensors that it handed to torch, and a tape that serves only for sizes."""
     with _Recorder({INPUT: x}) as recorder:
-        return model(x.clone()), recorder.read
+        return model(x.clone()), recorder.read, Tape(recorder.calls, "", len(x))
 
 
 def record(model: nn.Module, updated: Mapping[str, Tensor], x: Tensor) -> Tape:

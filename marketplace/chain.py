@@ -57,6 +57,7 @@ class Chain:
         self._secrets = [piece for piece in pieces if piece and len(piece) > 7]
         options = {"timeout": TIMEOUT, "proxies": proxies(parts.hostname)}
         self._provider = HTTPProvider(url, options, exception_retry_configuration=None)
+        self._answered = False
 
     @cached_property
     def id(self) -> int:
@@ -122,6 +123,7 @@ class Chain:
         for pause in (*(PAUSES if retry else ()), None):
             try:
                 replies = self._exchange(calls)
+                self._answered = True
                 if any(_rate_limited(reply) for reply in replies):
                     problem = "limits the rate of requests"
                 elif any(_lags(method, reply) for (method, _), reply in zip(calls, replies, strict=False)):
@@ -136,7 +138,7 @@ class Chain:
                 pause = pause if status == 429 or status >= 500 else None
             except requests.RequestException:
                 problem = "does not answer"
-                pause = pause if pause and pause < 1 else None  # tell a user soon that nothing is there
+                pause = pause if pause and (pause < 1 or self._answered) else None  # say soon that nothing is there
             except (ValueError, TypeError, AttributeError, KeyError):
                 problem, pause = "does not speak JSON-RPC", None
             if pause is None:

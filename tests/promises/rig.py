@@ -56,7 +56,7 @@ class Rig(Trade):
         self.proxy.intercept = self._spring
         self.settings = {name: {} for name in self.address}  # what differs from the devnet's profile
         self.traps = []  # (names, function, delivered): kill the first of these parties to send that
-        self.kills = Counter()
+        self.caught = []  # the signed transactions of the parties that traps killed
         self._commands, self._earlier_log = {}, {}
         self._held = self.held()
 
@@ -100,7 +100,6 @@ class Rig(Trade):
     def restart(self, name, *, wipe=()):
         """`kill -9`, delete these folders of its home, and run the same command again."""
         self.kill(name)
-        self.kills[name] += 1
         for folder in wipe:
             shutil.rmtree(self.machine(name) / folder, ignore_errors=True)
         self.start(name, *self._commands[name])
@@ -193,6 +192,7 @@ class Rig(Trade):
                 except ValueError:  # another party sprang it just now
                     continue
                 process.kill()
+                self.caught.append(signed)
                 if delivered:
                     deliver()
                 return True

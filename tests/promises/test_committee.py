@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from marketplace.aggregator.daemon import Aggregator, Conditions
-from marketplace.terms import Phase
 from marketplace.trust import Trust
 from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller
 from tests.promises.rig import DAY, TURN
@@ -121,26 +120,22 @@ def test_without_the_least_gain_the_buyer_spends_no_budget_and_reads_no_model(ri
 
 
 def test_sellers_claim_with_only_their_key_after_everyone_else_has_vanished(rig, dead_port):
-    rig.start_all()
-    number = rig.publish(rounds=50, stake=5)
-    rig.decided(number, 1)
-    for name in MEMBERS:
+    number, _, sellers = enrol(rig, rounds=5, stake=5)
+    rig.start_all(*HONEST)
+    rig.decided(number, 0, hurry=True)
+    post_all(rig, number, sellers)
+    task = rig.decided(number, 1, hurry=True)
+    for name in HONEST:
         rig.kill(name)
-    rig.skip(1)
-    task = rig.reach(number, lambda task: task.phase == Phase.DECIDING)
-    for name in rig.sellers:
-        rig.kill(name)
-    shutil.rmtree(rig.folder / "machines")
+    post_all(rig, number, sellers)
     rig.skip(20 * DAY + 1)
 
-    task = rig.task(number)
-    pay, lost = task.pay(task.decisions[-1].proposal), 10 * TOKEN * (3 - len(task.round.voters))
-    assert sum(pay) > 500 * TOKEN and lost
-    for name in (*rig.sellers, "buyer"):
+    pay, bonds = task.pay(task.decisions[1].proposal), 3 * task.terms.bond
+    assert min(pay) > 50 * TOKEN
+    for name in (*rig.sellers, "buyer"):  # each on a machine that has never seen the task
         rig.settings[name] = {"ipfs": f"http://127.0.0.1:{dead_port}"}
         rig.complete(name, "claim")
-    for seat, due in zip(task.seats, pay, strict=True):
-        assert rig.gain(rig.names[seat.seller]) == due + lost // 3
-    assert rig.gain("buyer") == -sum(pay) - 3 * TOKEN * (len(task.decisions) - 1) + lost % 3
+    assert [rig.gain(name) for name in rig.sellers] == [due + bonds // 3 for due in pay]
+    assert rig.gain("buyer") == -sum(pay) - task.terms.fee
     rig.claim_rest(number)
     assert rig.unaccounted(number) == 0

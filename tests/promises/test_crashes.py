@@ -4,6 +4,8 @@ import shutil
 from collections import Counter
 from contextlib import ExitStack
 
+from eth_utils import keccak
+
 from tests.promises.rig import SENDS
 from tests.trading import MEMBERS, TOKEN
 
@@ -25,6 +27,10 @@ def trade(rig, number, upset):
             last_seller.enter_context(rig.paused("seller-3"))
         rig.reach(number, lambda task: len(task.round.posts) == 2)
         upset("training")
+        with rig.paused(*MEMBERS[1:]):
+            last_seller.close()
+            rig.reach(number, lambda task: len(task.round.posts) == 3)
+            upset("deciding")
     rig.decided(number, 1)
     upset("a round is decided")
     task = rig.finish(number)
@@ -62,4 +68,5 @@ def test_kills_restarts_and_a_wiped_cache_change_no_payout_and_send_nothing_twic
     rig.traps = [(names, sent, delivered) for names in SENDS for sent in SENDS[names] for delivered in (False, True)]
     assert trade(rig, number, upset) == calm
     assert not rig.traps
+    assert all(rig.chain.receipt("0x" + keccak(hexstr=signed).hex()) for signed in rig.caught)  # and no new one
     assert all(succeeded for _, _, succeeded in calm[1])

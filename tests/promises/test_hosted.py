@@ -18,7 +18,7 @@ class Miner:
     """A block every 0.15 s. The base fee climbs tenfold and falls back, again and again."""
 
     def __init__(self, chain):
-        self.chain, self.lock, self.spike = chain, threading.Lock(), 0
+        self.chain, self.lock, self.spike = chain, threading.Lock(), False
         self._stopped = threading.Event()
 
     @contextmanager
@@ -37,8 +37,8 @@ class Miner:
         blocks = 0
         while not self._stopped.wait(0.15):
             with self.lock:
-                gwei = 2 * CAP if self.spike else 2 * 1.125 ** (blocks % 20)
-                blocks, self.spike = blocks + 1, max(self.spike - 1, 0)
+                gwei = 2 * CAP if self.spike else 4 * 1.125 ** (blocks % 20)
+                blocks += 1
                 self.chain.rpc("anvil_setNextBlockBaseFeePerGas", hex(int(gwei * GWEI)))
                 self.chain.rpc("evm_mine")
 
@@ -51,10 +51,13 @@ def test_each_transaction_lands_once_under_the_cap_with_two_tasks_on_every_key(m
     rig.chain.rpc("anvil_mine", HostedNode.LAG)
 
     with Miner(rig.chain).running() as miner:
-        rig.start_all()
         for budget in (1000, 2000):
             rig.complete("buyer", "task", "publish", rig.task_file(f"{budget}.toml", budget=budget, rounds=1, stake=5))
-        miner.spike = 10
+        miner.spike = True
+        rig.until(lambda: rig.chain.block().base_fee > CAP * GWEI)
+        rig.start_all()
+        rig.until(lambda: all("over the cap" in rig.log(name) for name in rig.processes))
+        miner.spike = False
 
         # Undo a confirmed decision, and whatever was built on it.
         opening = next(event for event in rig.decided(numbers[0], 0).events if event.name == "Decided")
@@ -73,15 +76,14 @@ def test_each_transaction_lands_once_under_the_cap_with_two_tasks_on_every_key(m
     assert Counter(
         each.function for each in sent if each.succeeded and each.function not in ("propose", "endorse")
     ) == {**{"publish": 2, "accept": 6, "join": 6, "approve": 14, "post": 6, "settle": 2, "claim": 14}}
-    votes = Counter(each.function for each in sent if each.succeeded)
-    assert (votes["propose"], votes["endorse"]) == (4, 4)
+    for played in (played for number in numbers for played in rig.task(number).rounds):
+        assert played.standing == played.motions  # nobody proposed twice
     # What was signed on the lost branch may come back out of order, and then fails without effect.
     assert sum(not each.succeeded for each in sent) <= len(undone) + len(rig.processes)
     assert max(each.max_fee for each in sent) == CAP * GWEI
     assert rig.unaccounted(*numbers) == 0
     assert all(rig.gain(name) > 0 for name in rig.processes)
     assert all(rig.proxy.faults.values()), rig.proxy.faults
-    assert any("over the cap" in rig.log(name) for name in rig.processes)
 
 
 @pytest.mark.parametrize("command", ["aggregator run", "trainer run --data seller-1.npz", "task publish task.toml"])

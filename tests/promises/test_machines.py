@@ -8,8 +8,10 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import torch
 
 from marketplace import envelope
+from marketplace.aggregator.referee import Referee
 from marketplace.devnet import Kubo
 from marketplace.messages import Copy
 from marketplace.storage import Storage
@@ -93,6 +95,20 @@ def test_members_with_other_threads_and_kernels_endorse_the_first_proposal(trade
     _, task = traded
     assert len({decision.proposer for decision in task.decisions[1:]}) == 3
     assert [[len(motion.copies) for motion in played.motions] for played in task.rounds[:-1]] == [[3]] * (ROUNDS + 1)
+
+
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="this processor has no other kernels"
+)
+def test_those_members_do_compute_other_numbers(traded):
+    rig, task = traded
+    referee = Referee(rig.library, task, rig.party(MEMBERS[2]).account.box_key)
+    for played in task.rounds[:-1]:
+        if played.number and played.decision.proposer == rig.address["aggregator-1"]:
+            break
+        referee.apply(task, played)
+    referee.inbox(task, played).gather(60, patient=False)
+    assert referee.report(task, played).verdict != rig.library.report(task, played.decision).verdict
 
 
 def test_each_file_opens_for_its_own_readers_alone(traded):

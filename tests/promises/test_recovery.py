@@ -119,6 +119,24 @@ def test_a_member_can_still_host_an_update_that_its_seller_has_withdrawn(module_
     assert rig.library.storage.get(inbox.host({0})[0], 2**20)
 
 
+class Flaky(Proxy):
+    """Hangs up on so many requests."""
+
+    losses = 0
+
+    def answer(self, name, request):
+        self.losses -= 1
+        return None if self.losses >= 0 else super().answer(name, request)
+
+
+def test_a_node_that_has_answered_is_not_soon_given_up(devnet, request):
+    node = Flaky(devnet.profile.rpc)
+    request.addfinalizer(node.close)
+    chain = Chain(devnet.profile.model_copy(update={"rpc": node.url}))
+    head, node.losses = chain.block(), 3
+    assert chain.block() == head
+
+
 class Forgetful(Proxy):
     """Leaves the first log out of one reply."""
 

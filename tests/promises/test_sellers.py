@@ -53,11 +53,11 @@ def test_an_update_that_one_member_can_read_or_that_turns_up_late_splits_no_comm
     rig = make_rig(sellers=4)
     task, sellers = opened(rig, rounds=4)
 
-    def play(readers):
+    def play(readers, hurry=False):
         task = rig.task(number)
         for seat, seller in enumerate(sellers):
             seller.post(task, readers=[task.duty()[readers[seat]]] if seat in readers else None)
-        task = rig.decided(number, task.round.number, hurry=True)
+        task = rig.decided(number, task.round.number, hurry=hurry)
         return rig.library.report(task, task.decisions[-1]).verdict.refusals
 
     number = task.id
@@ -72,8 +72,8 @@ def test_an_update_that_one_member_can_read_or_that_turns_up_late_splits_no_comm
     assert not rig.library.report(task, task.decisions[1]).verdict.refusals
 
     assert not play({0: 0})  # the proposer hosts it for the others
-    assert set(play({0: 2})) <= {0}  # a quorum cannot read it
+    assert list(play({0: 2})) == [0]  # a quorum cannot read it
     rig.kill(rig.names[rig.task(number).duty()[2]])
-    assert not play({0: 0, 1: 1})  # each of the two members left can read what the other cannot
+    assert not play({0: 0, 1: 1}, hurry=True)  # each of the two members left can read what the other cannot
     rig.skip(3 * TURN)
     rig.finish(number)

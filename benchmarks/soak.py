@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -203,6 +204,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--log", type=Path, default=os.devnull, help="a file for the daemons' logs")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops its servers
     with tempfile.TemporaryDirectory() as folder, options.log.open("w") as log:
         devnet = Devnet(Path(folder) / "devnet")
         try:

@@ -13,7 +13,11 @@ def check_goal(terms: Terms, state: rules.State, metric: str) -> None:
         )
     if metric == "accuracy" and terms.target > SCORE_SCALE:
         raise InputError("the target is an accuracy over 1; write 98% as 0.98")
-    if terms.target <= to_chain_score(METRICS[metric].signed(state.baseline)):
+    baseline, perfect = to_chain_score(METRICS[metric].signed(state.baseline)), SCORE_SCALE * (metric == "accuracy")
+    if baseline + terms.least_gain > perfect:
+        room = (perfect - baseline) / SCORE_SCALE
+        raise InputError(f"least_gain is {gain:g}, and a perfect model would gain {room:.4g}; lower it")
+    if terms.target <= baseline:
         raise InputError(
             f"the target of {from_chain_score(terms.target):g} is no better than the baseline's "
             f"{metric} of {state.baseline:.4g}; set a better one"

@@ -3,9 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from marketplace.profile import Profile
-from marketplace.terms import Terms, from_chain_score
-from trainer.spec import Spec
+from marketplace.terms import Terms, from_chain_score, to_chain_score
 
 if TYPE_CHECKING:
     from marketplace.buyer.publishing import TaskFile
@@ -20,20 +18,8 @@ SETTLE_GAS, SETTLE_LINE_GAS = 130_000, 7_000
 CLAIM_GAS = 50_000
 
 
-def seller_terms(task: int, profile: Profile) -> tuple[Spec, int]:
-    """A published task's public part, and its rounds."""
-    from marketplace.chain import Chain
-    from marketplace.library import Library
-    from marketplace.market import Market
-
-    market = Market(Chain(profile))
-    found = market.task(task)
-    return Library(market).manifest(found).spec, found.terms.rounds
-
-
 def quote(file: "TaskFile", terms: Terms, rows: int) -> dict[str, Any]:
     """With every seat taken and every round played. `rows` is how many a typical seller has."""
-    from marketplace.terms import to_chain_score
     from trainer import training
     from trainer.metrics import METRICS
     from trainer.round import noise_floor

@@ -8,7 +8,7 @@ WORDS = {
     "Error": "the token refused, saying {0!r:.200}; check the account's balance and the token's rules",
     "WrongPhase": "that cannot be done while the task is {0}; see `fedmarket task show`",
     "NotBuyer": "only the buyer, {0}, may do that now; pass its --account",
-    "AlreadyPublished": "this is already task {0}; pass --again to publish it once more",
+    "AlreadyPublished": "this is already task {0}; pass another --copy to publish it once more",
     "BudgetNotRaised": "the budget is already that large; name a higher total",
     "DepositArrivedShort": "the token delivered {1} base units of {0}; use a token that charges no fee on transfers",
     "WrongSellers": "a seller joined meanwhile; run the command again",

@@ -12,7 +12,7 @@ ANYONE = "anyone"
 class Trust:
     def __init__(self, names: Sequence[str], chain: Chain, whom: str) -> None:
         """`names` are addresses, accounts' names or "anyone". On a devnet, none means the devnet's own accounts."""
-        self._anyone = ANYONE in names
+        self.anyone = ANYONE in names
         self._addresses = {keys.address_of(name, chain.folder) for name in names if name != ANYONE}
         if not names and chain.profile.devnet:
             self._addresses = {entry.address for entry in keys.entries(chain.folder) if entry.devnet}
@@ -20,4 +20,4 @@ class Trust:
             raise InputError(f"no {whom} is trusted, so every task would be declined; pass --trust ADDRESS for each")
 
     def __contains__(self, address: object) -> bool:
-        return self._anyone or address in self._addresses
+        return self.anyone or address in self._addresses

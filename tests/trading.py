@@ -99,7 +99,8 @@ class Trade:
 
     def publish(self, path=None, **market):
         path = path or self.task_file(**market)
-        return self.run("task", "publish", path, "--again", "--account", "buyer", "--json")["task"]
+        copy = self.market.index.count() + 2  # one that this file has not had
+        return self.run("task", "publish", path, "--copy", copy, "--account", "buyer", "--json")["task"]
 
     def start(self, name, *options):
         """A member's daemon, or a seller's on its own simulated rows unless the options name data or a policy."""

@@ -15,7 +15,7 @@ from trainer import round as rounds
 from trainer import valuation
 from trainer.data import fit
 from trainer.data.source import Source
-from trainer.errors import InputError
+from trainer.errors import InputError, plain
 from trainer.job import Job, TaskFile
 from trainer.schema import Schema
 from trainer.state import State
@@ -176,7 +176,7 @@ def _document(task: TaskFile, notes: list[str]) -> tomlkit.TOMLDocument:
             shown = (*shown, "hidden", *["channels"] * (task.model.architecture == "cnn"))
         table = commented(getattr(task, name), shown)
         for note in notes if name == "data" else ():
-            table.add(tomlkit.comment("Note: " + "".join(char if char.isprintable() else " " for char in note)))
+            table.add(tomlkit.comment(f"Note: {plain(note)}"))
         document.add(name, table)
     return document
 

@@ -70,7 +70,7 @@ def await_daemons(stage: Stage) -> None:
 def timed_trade(stage: Stage, buyer: Party, path: Path) -> Timed:
     file, phases = publishing.TaskFile.read(path), Counter[str]()
     before, started = cpu_seconds(stage), time.monotonic()
-    number, _ = publishing.publish(buyer, file, again=True)
+    number, _ = publishing.publish(buyer, file, copy=buyer.market.index.count() + 1)
     state, since = "publishing", started
     while True:
         task = buyer.market.task(number)

@@ -1,7 +1,6 @@
 """From a task file to a task on the chain."""
 
 import hashlib
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -52,6 +51,7 @@ class TaskFile:
     def terms(self, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:
         """Checked, but with no manifest, allow-list or salt yet."""
         offer, metric = self.offer, self.job.spec.metric
+        seats = min(offer.max_sellers, len(offer.allow) or offer.max_sellers)  # or enrolment could never end early
         amounts = {name: token.units(getattr(offer, name), name) for name in ("budget", "fee", "stake", "bond")}
         times = {name: getattr(offer, name) for name in ("enrol_time", "round_time", "decide_time", "keep_time")}
         terms = Terms(
@@ -62,8 +62,8 @@ class TaskFile:
             guaranteed=round(offer.guaranteed * BASIS_POINTS),
             rounds=offer.rounds,
             min_sellers=offer.min_sellers,
-            max_sellers=offer.max_sellers,
-            per_round=offer.per_round or offer.max_sellers,
+            max_sellers=seats,
+            per_round=min(offer.per_round or seats, seats),
             quorum=offer.quorum or len(committee) // 2 + 1,
             manifest=bytes(32),
             allow_list=NO_ALLOW_LIST,
@@ -76,17 +76,15 @@ class TaskFile:
         return terms
 
 
-def publish(party: Party, file: TaskFile, *, again: bool = False) -> tuple[int, bool]:
-    """The task's number, and whether it is new. The same file is the same task, unless it is published `again`."""
+def publish(party: Party, file: TaskFile, *, copy: int = 1) -> tuple[int, bool]:
+    """The task's number, and whether it is new. The same copy of the same file is always the same task."""
     market, library, offer = party.market, party.library, file.offer
     committee = _addresses(market, offer.committee, "committee")
     allowed = _addresses(market, offer.allow, "allow")
     terms = file.terms(party.address, token_of(market, offer), committee)
 
     party.catch_up()
-    earlier = _published(party)
-    salts = (_salt(file.path, repeat) for repeat in itertools.count())
-    salt = next(salt for salt in salts if not (again and salt in earlier))
+    earlier, salt = _published(party), _salt(file.path, copy)
     if salt in earlier:
         return earlier[salt], False
 
@@ -136,5 +134,5 @@ def _published(party: Party) -> dict[int, int]:
     return {Terms(*event.args["terms"]).salt: event.args["task"] for event in events}
 
 
-def _salt(path: Path, repeat: int) -> int:
-    return int.from_bytes(hashlib.sha256(b"%d\n" % repeat + path.read_bytes()).digest()[:8])
+def _salt(path: Path, copy: int) -> int:
+    return int.from_bytes(hashlib.sha256(b"%d\n" % copy + path.read_bytes()).digest()[:8])

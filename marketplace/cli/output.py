@@ -9,13 +9,9 @@ from typing import Any
 
 import click
 
+from trainer.errors import plain
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def plain(value: object) -> str:
-    """One line with no control characters, so that it cannot steer a terminal."""
-    text = str(value)
-    return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
 
 
 def print_json(result: Any) -> None:

@@ -8,6 +8,7 @@ from marketplace.cli.options import open_party
 from marketplace.party import Party
 from marketplace.profile import Profile
 from marketplace.seller.policy import DataSet, Policy
+from trainer.errors import InputError
 
 
 def open_seller(
@@ -21,6 +22,9 @@ def open_seller(
     **settings: Any,
 ) -> tuple[Party, Policy, str]:
     """The account, its policy file with the options added, and the device."""
+    if reading and not paths:
+        flag = next(iter(reading)).replace("_", "-")
+        raise InputError(f"--{flag} applies to the files of --data only; in a policy, set it under each [[data]]")
     stored = Policy.from_file(policy_file) if policy_file else Policy()
     given = {name: value for name, value in settings.items() if value is not None}
     given |= {"buyers": stored.buyers + trust, "aggregators": stored.aggregators + trust}

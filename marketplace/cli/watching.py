@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import click
 
-from marketplace.cli.display import money, round_line
+from marketplace.cli.display import round_line
 from marketplace.cli.output import plain
 from marketplace.errors import Unavailable
 from marketplace.library import Library
 from marketplace.reports import tasks
+from marketplace.reports.wording import money
 from marketplace.task import Task
 from marketplace.terms import Phase
 

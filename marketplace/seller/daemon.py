@@ -31,8 +31,7 @@ class Choice(Schema):
     """The data set with which a seat was taken, so that a later edit of the policy cannot put other data in."""
 
     version: Literal[1] = 1
-    path: Path
-    label: str
+    data: DataSet
 
 
 class Bench(NamedTuple):
@@ -57,6 +56,8 @@ class Seller(Daemon):
         self._policy, self._device, self._ledger = policy, device, Ledger(self.market.chain.folder)
         self._screen = Screen(self.market, policy, self._ledger, device)
         self._remote = Storage(policy.upload_to) if policy.upload_to else None
+        if self._remote:
+            self._remote.version()  # a wrong address shows now, not after a stake is locked
         self._benches: dict[int, Bench] = {}
 
     def takes_part(self, task: Task) -> bool:
@@ -125,7 +126,7 @@ class Seller(Daemon):
 
     def _choose(self, task: Task) -> None:
         chosen = self._screen.choose(task, self.library.manifest(task).spec)
-        choice = Choice(path=chosen.path.resolve(), label=chosen.label)
+        choice = Choice(data=DataSet.parse(chosen.identity, chosen.label))
         write_private(self._folder(task) / "choice.json", choice.encode())
 
     def _chosen(self, task: Task) -> DataSet:
@@ -133,11 +134,11 @@ class Seller(Daemon):
         if not path.exists():  # a new machine
             self._screen.check_terms(task)
             self._choose(task)
-        choice = Choice.parse(path.read_bytes(), str(path))
+        joined = Choice.parse(path.read_bytes(), str(path)).data
         for candidate in self._policy.data:
-            if (candidate.path.resolve(), candidate.label) == (choice.path, choice.label):
+            if candidate.identity == joined.identity:
                 return candidate
-        raise InputError(f"it was joined with {choice.path}, which is no longer served; serve it, or delete {path}")
+        raise InputError(f"{joined.path} is no longer served as when it was joined; restore that, or delete {path}")
 
     def _bench(self, task: Task) -> Bench:
         bench, opening = self._benches.get(task.id), task.decisions[0].proposal
@@ -150,13 +151,16 @@ class Seller(Daemon):
     def _train(self, task: Task, outbox: Path) -> bool:
         bench, key = self._bench(task), self.party.account.box_key
         model = self.library.model(task, key, bench.initial)
-        if not self._ledger.spend(bench.data, model.spec.training, len(bench.examples)):
+        cost = bench.data, model.spec.training, len(bench.examples)
+        if not self._ledger.allows(*cost):
             return False
         label = self.library.labels.update(task.id, task.round.number, self.address)
-        # Secret, the same after a crash, and different for each model: privacy's noise must never be used on two.
+        # Secret, and the same after a crash. Private training ignores it, and draws fresh noise.
         seed = int.from_bytes(hmac.digest(bytes(key), f"{label}/{outbox.name}".encode(), "sha256")[:7])
         payload = self.train(task, model, bench.examples, seed, bench.data.privacy).dumps()
         sealed = envelope.seal(label, payload, self.market.committee_keys(task))
+        if not self._ledger.spend(*cost):  # another task took the rest meanwhile
+            return False
         for older in outbox.parent.glob("*.update"):
             older.unlink()
         write_private(outbox, envelope.digest(label, payload) + sealed)

@@ -29,7 +29,7 @@ class Ledger:
         return data.privacy is None or self.budget(data).allows(data.privacy, settings, rows)
 
     def spend(self, data: DataSet, settings: TrainingSettings, rows: int) -> bool:
-        """Book one round, unless it would pass the limit. It is booked before training, so a crash cannot hide it."""
+        """Book one round, unless it would pass the limit. Call it before the update is saved or sent."""
         if data.privacy is None:
             return True
         self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -21,6 +21,12 @@ class DataSet(Source):
     def label(self) -> str:
         return self.name or self.path.name
 
+    @property
+    def identity(self) -> bytes:
+        """Equal for the same rows under the same protection, from whichever folder the daemon starts."""
+        paths = {"path": self.path.resolve(), "labels": self.labels and self.labels.resolve(), "name": self.label}
+        return self.model_copy(update=paths).model_dump_json(exclude_defaults=True).encode()
+
 
 class Policy(Schema):
     """Amounts are in whole tokens."""

@@ -29,6 +29,8 @@ class Screen:
         terms, policy = task.terms, self._policy
         if terms.buyer not in self._buyers:
             raise Declined(f"its buyer {terms.buyer} is not trusted; add it to buyers, or with --trust")
+        if terms.buyer in terms.committee:
+            raise Declined("its buyer sits in its committee, where it could read the updates and pay nothing")
         if strangers := [member for member in terms.committee if member not in self._aggregators]:
             raise Declined(f"its member {strangers[0]} is not trusted; add it to aggregators, or with --trust")
         if (fewest := min(terms.min_sellers, terms.per_round)) < policy.least_sellers:

@@ -51,7 +51,23 @@ def test_repeating_publish_and_top_up_moves_no_money_and_cancel_returns_all(trad
     assert [trade.run("task", "cancel", number, *BUYER, "--json")["claimed"] for _ in range(2)] == [106 * TOKEN, 0]
     assert trade.balance("buyer") == before
     assert "final" in trade.refusal("task", "top-up", number, 500, *BUYER)
-    assert trade.publish(path) > number
+    assert (
+        len({number, *(trade.run("task", "publish", path, "--copy", 2, *BUYER, "--json")["task"] for _ in "ab")}) == 2
+    )
+
+
+def test_a_short_allow_list_is_all_the_seats(trade):
+    terms = trade.task(trade.publish(max_sellers=9, per_round=5, allow=trade.sellers)).terms
+    assert (terms.max_sellers, terms.per_round) == (3, 3)
+
+
+def test_claim_leaves_alone_a_task_in_which_a_stranger_named_the_account(trade):
+    task, stranger = trade.task(trade.publish(stake=1)), trade.party("seller-1")
+    joining = ("join", task.terms, stranger.key, trade.address["seller-2"], [])
+    stranger.send(trade.market.contract(*joining, deposit=(task.terms.token, TOKEN)))
+    trade.run("task", "cancel", task.id, *BUYER)
+    assert trade.run("claim", "--account", "seller-2", "--json") == []
+    assert trade.run("claim", task.id, "--account", "seller-2", "--json")[0]["amount"] == TOKEN
 
 
 def test_claim_ends_a_failed_task_and_pays_another_address(trade):
@@ -72,6 +88,7 @@ def test_claim_ends_a_failed_task_and_pays_another_address(trade):
         ({"fee": "0.0000000000000000001"}, "18 decimals"),
         ({"budgett": 5}, "budgett"),
         ({"least_gain": 0.001}, "noise"),
+        ({"least_gain": 2}, "perfect model"),
         ({"target": 0.01}, "no better than the baseline"),
         ({"target": 98}, "0.98"),
         ({"committee": []}, "committee is empty"),

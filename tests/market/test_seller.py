@@ -1,6 +1,7 @@
 """A seller's policy: what it declines, and what it does for the tasks that it takes."""
 
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from marketplace.seller.ledger import Ledger
 from marketplace.seller.policy import Policy
 from marketplace.storage import Storage
 from tests.trading import MEMBERS, TOKEN, Trade, blobs
+from trainer.errors import InputError
 from trainer.training.privacy import Budget, Privacy
 from trainer.training.settings import TrainingSettings
 
@@ -28,6 +30,7 @@ def policy_file(trade, name="policy.toml", **settings):
 @pytest.fixture(scope="module")
 def idle(anvil, tmp_path_factory):
     with Trade(anvil, tmp_path_factory.mktemp("seller")) as trade:
+        trade.party("buyer").register()
         np.savez(trade.folder / "wide.npz", x=np.zeros((9, 20)), y=np.arange(9) % 3)
         yield trade
 
@@ -40,6 +43,7 @@ SLOW = {"training": {"epochs": 100, "batch_size": 1}}
     [
         ({"buyers": ["seller-2"]}, {}, "its buyer"),
         ({"aggregators": MEMBERS[:2]}, {}, "its member"),
+        ({}, {"committee": ["buyer"]}, "sits in its committee"),
         ({}, {"per_round": 2}, "least_sellers"),
         ({}, {"min_sellers": 2}, "least_sellers"),
         ({}, {"stake": 1}, "max_stake"),
@@ -69,10 +73,13 @@ def test_it_declines_and_says_why(idle, policy, market, words):
         ("--data seller-1.npz --trust 0x12", "no address"),
         ("--data seller-1.npz --device tpu", "device"),
         ("--policy task.toml", "not a setting"),
+        ("--policy policy.toml --where consent=yes", "--where applies"),
+        ("--policy uploading.toml", "IPFS does not answer"),
     ],
 )
-def test_it_does_not_start_on_bad_settings(idle, options, words):
+def test_it_does_not_start_on_bad_settings(idle, dead_port, options, words):
     idle.task_file()
+    policy_file(idle, "uploading.toml", upload_to=f"http://127.0.0.1:{dead_port}")
     assert words in idle.refusal("trainer", "run", "--account", "seller-1", *options.split())
 
 
@@ -80,6 +87,19 @@ def test_it_does_not_start_on_bad_settings(idle, options, words):
 def test_off_a_devnet_nobody_is_trusted_by_default(idle, daemon):
     options = ["--rpc", idle.devnet.profile.rpc + "/", "--account", "aggregator-1"]
     assert "--trust" in idle.refusal(*daemon.split(), *options)
+
+
+def test_a_seat_keeps_the_rows_and_the_privacy_that_it_joined_with(idle):
+    private, bare = {"path": "seller-1.npz", "privacy": {"epsilon": 100}}, {"path": "seller-1.npz"}
+
+    def seller(*data):
+        return Seller(idle.party("seller-1"), Policy.from_file(policy_file(idle, data=list(data))))
+
+    task = idle.task(idle.publish())
+    seller(private).enrol(task)
+    assert seller(bare, private)._chosen(task).privacy.epsilon == 100
+    with pytest.raises(InputError, match="no longer served"):
+        seller(bare)._chosen(task)
 
 
 @pytest.fixture
@@ -118,6 +138,21 @@ def test_one_daemon_serves_two_data_sets_through_another_node_and_pays_elsewhere
     assert pay > 0 and trade.balance(ELSEWHERE) - before == pay + 5 * TOKEN
     posted = tasks[0].rounds[1].posts[tasks[0].seat_of(trade.address["seller-1"])].file
     assert Storage(reachable.url).holds(posted) and not Storage(hidden.url).holds(posted)
+
+
+def test_a_round_that_fails_spends_no_privacy(trade):
+    policy = Policy.from_file(policy_file(trade, data=[{"path": "seller-1.npz", "privacy": {"epsilon": 100}}]))
+    seller, task = Seller(trade.party("seller-1"), policy), trade.task(trade.publish())
+    seller.enrol(task)
+    trade.start_all(*MEMBERS[:2], "seller-2", "seller-3")
+    trade.until(lambda: (now := trade.task(task.id)).progress.seats == 3 and len(now.members) == 2)
+    trade.skip(task.terms.enrol_time)
+    trade.until(lambda: trade.task(task.id).decisions)
+    with mock.patch.object(seller, "train", side_effect=MemoryError), pytest.raises(MemoryError):
+        seller.work(trade.task(task.id))
+    assert Ledger(trade.home).budget(policy.data[0]) == Budget()
+    seller.work(trade.task(task.id))
+    assert Ledger(trade.home).budget(policy.data[0]) != Budget()
 
 
 def test_a_privacy_budget_holds_across_tasks_and_restarts(trade):

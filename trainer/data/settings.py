@@ -30,6 +30,7 @@ class DataSettings(Preparation, Reading):
     def recipe(self, **found: Any) -> Recipe:
         """What the buyer wrote, completed by what was `found` in the validation file."""
         written = {name: getattr(self, name) for name in Preparation.model_fields}
-        if self.horizon and not (self.train_since or self.train_until):
+        later = self.train_since and self.since and self.train_since >= self.since
+        if self.horizon and not (self.train_until or later):
             written["train_until"] = self.since  # a forecast must not be trained on the period that scores it
         return Recipe.parse(written | found, "[data]")

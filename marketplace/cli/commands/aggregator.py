@@ -51,7 +51,7 @@ def list_(profile: "Profile", as_json: bool) -> None:
 @aggregator.command()
 @click.option("--trust", multiple=True, metavar="ADDRESS", help="A buyer to work for, or anyone. Repeatable.")
 @click.option("--least-fee", type=Amount(), default="0", help="Whole tokens that a round must pay you.")
-@click.option("--max-bond", type=Amount(), help="The largest bond to lock, in whole tokens.")
+@click.option("--max-bond", type=Amount(), help="The largest bond to lock, in whole tokens; 0 if you trust anyone.")
 @click.option("--pay-to", metavar="ADDRESS", help="Where fees and bonds go, if not to this account.")
 @device_option
 @click.option(
@@ -76,6 +76,8 @@ def run(
 
     party = open_party(profile)
     buyers = Trust(trust, party.market.chain, "buyer")
+    if buyers.anyone and max_bond is None:  # a stranger could set any bond, and a deadline that nobody can meet
+        max_bond = Decimal(0)
     party.register()
 
     from marketplace.aggregator.daemon import Aggregator, Conditions

@@ -19,26 +19,32 @@ if TYPE_CHECKING:
 @account_options
 @json_option
 def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json: bool) -> None:
-    """Take your pay, fees, deposits and refunds from these tasks, or from all.
+    """Take your pay, fees, deposits and refunds from these tasks, or from all that you took part in.
 
     A task that is finished or overdue is settled first. It needs only the chain and your key.
     """
     from marketplace import keys
+    from marketplace.chain import NodeError
     from marketplace.errors import Refused
+    from marketplace.reports.tasks import token_record
+    from marketplace.reports.wording import money
 
     party = open_party(profile)
     market, claims, refusals = party.market, [], []
     to = keys.address_of(to) if to else party.address
     party.catch_up()
-    mine = market.index.tasks_of(party.address)
+    # A stranger can name any payee in a task whose token burns gas, so such a task must be asked for by its number.
+    enrolments = (market.index.events_by(party.address, name) for name in ("Published", "Joined", "Accepted"))
+    mine = sorted({event.args["task"] for events in enrolments for event in events})
     for number in numbers or mine:
         task = market.pass_deadline(market.task(number))
         try:
-            task = party.close_and_confirm(task) if task.closable_since is not None and number in mine else task
+            task = party.close_and_confirm(task) if task.closable_since is not None else task
             if amount := party.claim(task, to):
                 claims.append({"task": number, "amount": amount, "token": task.terms.token, "to": to})
-                click.echo(plain(f"Task {number}: {market.token(task).text(amount)} to {to}."), err=as_json)
-        except Refused as error:  # one token that blocks the account must not hold up the others
+                paid = money(amount, token_record(market.chain, task.terms.token))
+                click.echo(plain(f"Task {number}: {paid} to {to}."), err=as_json)
+        except (Refused, NodeError) as error:  # one token that blocks the account must not hold up the others
             refusals.append(f"task {number}: {error}")
         if party.address == task.terms.buyer and market.clock() > (market.kept_until(task) or float("inf")):
             with suppress(InputError):  # a buyer has no daemon to unpin its files, and a claim must not need IPFS

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from marketplace.cli.options import network_options
+from marketplace.cli.options import network_options, open_library
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
 from trainer.errors import InputError
@@ -52,7 +52,8 @@ def _against(source: "Source", task: str, run_model: bool, profile: Any) -> dict
     from trainer.data import fitness
 
     if task.isdecimal():
-        spec, _ = quote.seller_terms(int(task), profile)
+        library = open_library(profile)
+        spec = library.manifest(library.market.task(int(task))).spec
         demands = fitness.Demands(spec.recipe, spec.min_samples, spec)
     else:
         demands = fitness.read_demands(Path(task), run_model=run_model)

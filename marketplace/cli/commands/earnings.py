@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 def earnings(profile: "Profile", as_json: bool) -> None:
     """Show what an account has earned and can claim. --account may be any address, and needs no password."""
     from marketplace import keys
-    from marketplace.cli.display import amount
     from marketplace.reports import payouts
+    from marketplace.reports.wording import amount
 
     address = keys.address_of(profile.require("account"))
     records = payouts.earnings(open_library(profile).market, address)

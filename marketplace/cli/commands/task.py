@@ -11,7 +11,7 @@ import click
 from marketplace.cli.options import Amount, account_options, network_options, open_library, open_party, task_argument
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
-from marketplace.terms import STATES, Phase
+from marketplace.terms import MAX_SELLERS, STATES, Phase
 from trainer.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def task() -> None:
 @click.option("--freeze", "frozen", multiple=True, metavar="LAYER", help="A layer that is not trained. Repeatable.")
 @click.option("--budget", type=Amount(), help="In whole tokens; 1000 if not set.")
 @click.option("--rounds", type=int, help="The most rounds; 10 if not set.")
-@click.option("--sellers", "max_sellers", type=int, help="Seats; 5 if not set.")
+@click.option("--sellers", "max_sellers", type=click.IntRange(3, MAX_SELLERS), help="Seats; 5 if not set.")
 @click.option("--committee", multiple=True, metavar="ADDRESS", help="An aggregator. Repeatable.")
 @click.option("--out", type=Path, default="task.toml", metavar="FILE", help="The task file to write.")
 @force_option
@@ -75,7 +75,7 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
     """Show the baseline, each score's price, fees, gas, uploads and time. Nothing is sent."""
     from marketplace import quote as quoting
     from marketplace.buyer.publishing import TaskFile, token_of
-    from marketplace.cli.display import amount, money
+    from marketplace.reports.wording import amount, money
     from marketplace.terms import ZERO_ADDRESS
     from marketplace.tokens import Token
 
@@ -102,16 +102,16 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
 
 @task.command()
 @file_argument
-@click.option("--again", is_flag=True, help="Publish a file that is already a task as another one.")
+@click.option("--copy", type=click.IntRange(1, 10**9), default=1, help="Each number makes one task of the same file.")
 @account_options
 @json_option
-def publish(path: Path, again: bool, profile: "Profile", as_json: bool) -> None:
+def publish(path: Path, copy: int, profile: "Profile", as_json: bool) -> None:
     """Escrow the budget and the fees, and offer the task. Repeating this moves no money."""
     from marketplace.buyer import publishing
 
     party = open_party(profile)
     party.library.storage.version()
-    number, new = publishing.publish(party, publishing.TaskFile.read(path), again=again)
+    number, new = publishing.publish(party, publishing.TaskFile.read(path), copy=copy)
     published = party.market.task(number)
     if as_json:
         print_json({"task": number, "new": new, "escrow": published.terms.escrow})
@@ -119,7 +119,7 @@ def publish(path: Path, again: bool, profile: "Profile", as_json: bool) -> None:
         escrow = party.market.token(published).text(published.terms.escrow)
         click.echo(plain(f"Published task {number}, with {escrow} in escrow. Follow it: fedmarket task watch {number}"))
     else:
-        click.echo(f"This file is already task {number} ({published.state}); pass --again to publish it once more.")
+        click.echo(f"This file is already task {number} ({published.state}); pass --copy {copy + 1} for another.")
 
 
 @task.command("list")
@@ -130,8 +130,8 @@ def publish(path: Path, again: bool, profile: "Profile", as_json: bool) -> None:
 @json_option
 def list_(profile: "Profile", as_json: bool, **choice: Any) -> None:
     """List tasks, the newest first."""
-    from marketplace.cli.display import money
     from marketplace.reports.tasks import listing
+    from marketplace.reports.wording import money
 
     tasks = listing(open_library(profile), **choice)
     if as_json:

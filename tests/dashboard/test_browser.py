@@ -206,6 +206,13 @@ def test_a_stranger_settles_but_only_on_the_markets_chain(page, script, url, fir
     press(page, "Settle", "does not have this market")
     wallet.answers = {"eth_sendTransaction": declined}
     press(page, "Settle", "You declined in the wallet.")
+    replaced = {
+        "eth_sendTransaction": "0x" + "11" * 32,
+        "eth_getTransactionByHash": {"nonce": "0x0"},
+        "eth_getTransactionCount": "0x1",
+    }
+    wallet.answers = {method: {"result": result} for method, result in replaced.items()}
+    press(page, "Settle", "The wallet replaced the transaction")
     assert wallet.sent == [] and script.task(number).state == "finished"
 
     wallet.answers = {}

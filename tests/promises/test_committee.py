@@ -97,7 +97,8 @@ def test_votes_that_cross_beside_a_twin_with_a_spoiled_copy_still_reach_a_quorum
 
 
 def test_without_the_least_gain_the_buyer_spends_no_budget_and_reads_no_model(rig):
-    number, _, sellers = enrol(rig, rounds=1, least_gain=0.9)
+    baseline = Judge(Job.from_file(rig.task_file())).baseline.value
+    number, _, sellers = enrol(rig, rounds=1, least_gain=0.99 - baseline)
     members = stepped_members(rig, number)
     for turn in range(2):
         if turn:

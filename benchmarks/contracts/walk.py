@@ -11,7 +11,7 @@ from tests.contracts.support.walk import walk
 @click.option("--seed", default=1, show_default=True)
 def main(steps: int, seed: int) -> None:
     with private_anvil() as node:
-        outcomes = walk(node, steps, seed)
+        outcomes = walk(node, steps, seed, lambda left: click.echo(f"{steps - left:,} steps held", err=True))
     click.echo("| Action | Done | Refused |\n|---|--:|---|")
     for action in sorted({action for action, _ in outcomes}):
         refusals = (f"{why} {n:,}" for (name, why), n in sorted(outcomes.items()) if name == action and why != "done")

@@ -24,7 +24,7 @@ STRANGER = address("stranger")
 AT_ONCE = 4
 
 
-def walk(node, steps, seed):
+def walk(node, steps, seed, report=lambda steps_left: None):
     """Episodes of random length, each ended by paying everyone out. Returns how often each action had each outcome."""
     market, channel, token = node.deploy_all()
     tokens = [token, Bound(node, "TestToken", node.deploy("TestToken"))]
@@ -46,6 +46,7 @@ def walk(node, steps, seed):
         outcomes["episode", "done"] += 1
         steps -= length
         node.rpc("evm_revert", snapshot)
+        report(steps)
     return outcomes
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.valuation.games import federation
 from trainer.errors import InputError
-from trainer.valuation import Game, NotFinite, row_losses, score, value_sellers, worth
+from trainer.valuation import Game, NotFinite, cluster, row_losses, score, value_sellers
 
 
 def arguments(**changed):
@@ -113,9 +113,9 @@ def test_a_cluster_of_two_processes_gives_the_same_result():
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
-        spread = value_sellers(*given, scheduler=cluster.scheduler_address)
-        with cluster.get_client() as client:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as local:
+        spread = value_sellers(*given, scheduler=local.scheduler_address)
+        with local.get_client() as client:
             jobs = client.run(lambda dask_worker: dask_worker.state.executed_count)
     here = value_sellers(*given)
     assert (spread.values == here.values).all() and (spread.stderr == here.stderr).all()
@@ -123,7 +123,7 @@ def test_a_cluster_of_two_processes_gives_the_same_result():
 
 
 def test_a_scheduler_that_is_not_there(dead_port, monkeypatch):
-    monkeypatch.setattr(worth, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     with pytest.raises(InputError, match="no Dask scheduler"):
         value_sellers(**arguments(), scheduler=f"tcp://127.0.0.1:{dead_port}")
 

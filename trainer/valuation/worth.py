@@ -5,16 +5,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trainer.errors import InputError
+from trainer.valuation import cluster
 from trainer.valuation.game import Game, mixes_of
 from trainer.valuation.result import NotFinite, Valuation, to_shares
-from trainer.valuation.stack import first_line
 
 Job = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, coalitions, weights
 Spread = Callable[[Sequence[Job]], list[np.ndarray]]
 
 _JOB_ROWS, _JOB_MIXES = 2048, 4096
-_CONNECT_SECONDS = 10
 
 
 def _totals(game: Game, rows: np.ndarray, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -27,17 +25,7 @@ def workers(game: Game, scheduler: str | None) -> Iterator[Spread]:
     if scheduler is None:
         yield lambda jobs: [_totals(game, *job) for job in jobs]
         return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("a scheduler needs Dask; pip install 'fedmarket[cluster]'") from None
-    try:
-        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler at {scheduler} ({first_line(error)}); check its address") from None
-    with client:
-        if not client.nthreads():
-            raise InputError(f"the Dask scheduler at {scheduler} has no workers; start one with `dask worker`")
+    with cluster.connect(scheduler) as client:
         remote = client.scatter(game, broadcast=True, hash=False)
         yield lambda jobs: client.gather([client.submit(_totals, remote, *job, pure=False) for job in jobs])
 

@@ -45,9 +45,13 @@ contract StationSplit {
     /// @notice Sixteen bits a station, the first lowest. Zero until the company allots.
     uint256 public points;
 
+    /// @notice A company fixed its stations and their part.
     event Opened(Market indexed market, uint256 indexed task, address indexed company, uint16 part, address[] stations);
+    /// @notice The seat's pay arrived.
     event Collected(uint256 received);
+    /// @notice The company said how the stations share their part.
     event Allotted(uint256 points, bytes32 report);
+    /// @notice A station or the company took its tokens.
     event Withdrawn(uint256 place, uint256 amount, address to);
 
     error InvalidDeal();
@@ -102,7 +106,8 @@ contract StationSplit {
         if (keccak256(abi.encodePacked(stations)) != ROSTER) revert WrongStations();
         if (to == address(0) || to == address(this)) revert InvalidRecipient(to);
         uint256 amount = owed(place);
-        if (amount == 0 || msg.sender != (place == STATIONS ? COMPANY : stations[place])) revert NothingToClaim();
+        bool due = amount != 0 && msg.sender == (place < STATIONS ? stations[place] : COMPANY);
+        if (!due) revert NothingToClaim();
 
         withdrawn |= uint24(1 << place);
         emit Withdrawn(place, amount, to);

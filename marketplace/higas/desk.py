@@ -59,7 +59,7 @@ class Desk:
         self._path = folder / f"fit-{deal.company}.json"
         self._fit = Fit.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else None
         if self._fit and self._fit.inputs != strategy().inputs:
-            raise InputError(f"the model was fitted to {', '.join(self._fit.inputs)}; restore --column and --lag")
+            raise InputError(f"the model was fitted to {', '.join(self._fit.inputs)}; restore those options")
 
     def listen(self, endpoint: Endpoint, account: Account) -> socketserver.TCPServer:
         """Serves until its `shutdown`."""

@@ -1,10 +1,12 @@
 """The daemon of `fedmarket higas station`."""
 
+import hmac
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from marketplace.daemon import NEVER, Daemon, log
@@ -38,6 +40,7 @@ class Station(Daemon):
         lag: int | None = None,
         time: Sequence[str] = (),
         columns: Sequence[str] = (),
+        blur: float = 0,
         pay_to: str | None = None,
     ) -> None:
         super().__init__(party, pay_to)
@@ -50,7 +53,11 @@ class Station(Daemon):
 
         @lru_cache(maxsize=1)
         def read(_modified: int, _size: int) -> Strategy:
-            return Strategy(source, step, lag, time, columns)
+            found = Strategy(source, step, lag, time, columns)
+            if blur:  # with the same noise in every task, so that it cannot be averaged away
+                secret = hmac.digest(bytes(party.account.box_key), b"higas/blur", "sha256")
+                found.blur(blur, secret, np.datetime64(spec.recipe.train_until))
+            return found
 
         def strategy() -> Strategy:
             return read((file := source.path.stat()).st_mtime_ns, file.st_size)

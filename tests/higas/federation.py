@@ -60,7 +60,7 @@ def with_and_without_bad_rows(source, folder, before, part=0.18):
         return (rows[:, 0] < before) & (np.random.default_rng(0).random(len(rows)) < part)
 
     def spoilt(rows):
-        highest = rows[:, -1].astype(float).max()
+        highest = np.quantile(rows[:, -1].astype(float), 0.99)
         rows[bad(rows), -1] = np.random.default_rng(1).uniform(0, 2 * highest, bad(rows).sum()).round(1)
         return rows
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from marketplace.higas.display import verdict as told
+from marketplace.cli.higas_display import verdict as told
 from marketplace.higas.hierarchy import measured
 from marketplace.messages import outcome
 from tests.higas import federation

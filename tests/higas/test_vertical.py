@@ -164,3 +164,15 @@ def test_a_station_that_turns_wild_in_the_test_period_is_left_out(own, stations)
     signals[1].values[history.test] = np.random.default_rng(0).normal(0, 500, history.test.sum())
     _, measures = fitting.conclude(signals)
     assert measures.notes == {1: UNPROVEN} and measures.company.together == honest.stations[0].alone
+
+
+def test_blur_bounds_what_can_be_learnt_of_a_column_and_stays_as_the_file_grows(own, stations, tmp_path):
+    due, shorter = own[0].due[:2000], rewritten(stations[0], tmp_path / "a.csv", lambda rows: rows[:-100])
+    true, blurred, earlier, other = (
+        Strategy(source, "1h", 1) for source in (stations[0], stations[0], shorter, shorter)
+    )
+    for strategy, secret in ((blurred, b"a"), (earlier, b"a"), (other, b"b")):
+        strategy.blur(0.5, secret, np.datetime64(SPLIT))
+    assert np.array_equal(blurred.raw(due), earlier.raw(due)) and not (other.raw(due) == earlier.raw(due)).any()
+    assert (blurred.raw(due) - true.raw(due)).std(0) / true.raw(due).std(0) == approx(0.5, abs=0.03)
+    assert blurred.inputs != true.inputs

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 START, HOURS, TEST_HOURS = np.datetime64("2023-11-01T00", "h"), 120 * 24, 30 * 24
+UNLISTED = 3  # stations of a company that brings none into the task
 
 
 class Plan(NamedTuple):
@@ -36,7 +37,7 @@ def write(folder: Path, companies: int, seed: int) -> None:
         day = np.sin(2 * np.pi * (hours - 9) / 24)
         weather = rng.normal(5, 1) - 5 * np.sin(np.pi * hours / HOURS) + 3 * day + _drift(rng, 4, 0.98)
         curve = 46 - 1.1 * weather - 8 * ((hours + 2) % 24 < 7)
-        set_points = [curve + _drift(rng, 4, 0.8) for _ in plan.stations or (True,)]
+        set_points = [curve + _drift(rng, 4, 0.8) for _ in plan.stations or range(UNLISTED)]
         for place, (true, set_point) in enumerate(zip(plan.stations, set_points, strict=False), 1):
             told = set_point if true else rng.normal(set_point.mean(), set_point.std(), HOURS)
             columns = {"set_point": told, "supply": 1.3 * told + _drift(rng, 3, 0.9), "flow": 20 + _drift(rng, 2, 0.9)}

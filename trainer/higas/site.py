@@ -11,7 +11,7 @@ from trainer import update
 from trainer.checkpoint import Checkpoint
 from trainer.higas import scores
 from trainer.higas.history import History, in_units
-from trainer.higas.records import Figures
+from trainer.higas.records import Accuracy, Figures
 from trainer.update import Update
 
 BATCHES = 8  # forecast at once, which takes about the memory of training on one
@@ -20,7 +20,8 @@ BATCHES = 8  # forecast at once, which takes about the memory of training on one
 class Site:
     def __init__(self, history: History, initial: Checkpoint, device: str = "cpu") -> None:
         self.history, self._device = history, device
-        self.initial, self._alone, self._rounds = initial, initial, 0
+        self.initial = self._own = initial
+        self._alone = [self._accuracy(initial)]  # after each round of training on its own rows only
 
     def update(self, model: Checkpoint, seed: int, rounds: int) -> Update:
         """From the joint model as it stands after `rounds`, with the figures of that model."""
@@ -33,20 +34,21 @@ class Site:
         return lambda model, seed: self.update(model, seed, next(rounds))
 
     def figures(self, model: Checkpoint, rounds: int) -> Figures:
-        """The joint model beside the company's own, which has the same start and as many rounds."""
-        history, test = self.history, self.history.test
-        alone, together = (
-            scores.accuracy(self.forecast(each)[test], history.usage[test]) for each in (self.alone(rounds), model)
-        )
-        return Figures(rows=len(history.train), correlation=history.correlation, alone=alone, together=together)
+        """The joint model beside the company's own, which has the same start and up to as many rounds.
 
-    def alone(self, rounds: int) -> Checkpoint:
-        model, done = (self._alone, self._rounds) if self._rounds <= rounds else (self.initial, 0)
-        for seed in range(done, rounds):
-            change = update.train(model, self.history.train, seed=seed, device=self._device).delta
-            model = model.with_weights({name: model.weights[name] + change[name] for name in change})
-        self._alone, self._rounds = model, rounds
-        return model
+        Few rows are soon overfitted, which would pass for a gain by joining. So its own model's best round counts.
+        """
+        while len(self._alone) <= rounds:
+            own = self._own
+            change = update.train(own, self.history.train, seed=len(self._alone), device=self._device).delta
+            self._own = own.with_weights({name: own.weights[name] + change[name] for name in change})
+            self._alone.append(self._accuracy(self._own))
+        return Figures(
+            rows=len(self.history.train),
+            correlation=self.history.correlation,
+            alone=min(self._alone[: rounds + 1], key=lambda accuracy: accuracy.wape),
+            together=self._accuracy(model),
+        )
 
     def forecast(self, model: Checkpoint) -> np.ndarray:
         """For every row of its history."""
@@ -57,3 +59,7 @@ class Site:
                 return torch.cat([module(rows) for rows in torch.from_numpy(x).split(block)]).numpy()
 
         return in_units(outputs, self.history.examples)
+
+    def _accuracy(self, model: Checkpoint) -> Accuracy:
+        test = self.history.test
+        return scores.accuracy(self.forecast(model)[test], self.history.usage[test])

@@ -1,5 +1,6 @@
 """A station's file: what it knew before each time that its company forecasts."""
 
+import hashlib
 import math
 import secrets
 from collections.abc import Sequence
@@ -42,12 +43,21 @@ class Strategy:
         self._values = np.column_stack(
             [_filled(places, *pair) for pair in zip(values[rows].T, known[rows].T, strict=True)]
         )
+        self._blur = 0.0
         self._step, self._lags = step, (lag, lag + 1, math.ceil((lag + 2) / season(step)) * season(step))
+
+    def blur(self, part: float, secret: bytes, before: np.datetime64) -> None:
+        """Add noise of this part of each column's spread before a time. A row's noise follows from the row's time."""
+        size = 4 * len(self.names)
+        keyed = b"".join(hashlib.shake_256(secret + time.tobytes()).digest(size) for time in self.times)
+        uniform = np.frombuffer(keyed, "<u4").reshape(self._values.shape) / 2**32 - 0.5
+        early = self._values[: max(int((self.times < before).sum()), 1)]
+        self._values, self._blur = self._values + part * math.sqrt(12) * early.std(0) * uniform, part
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """What a basis depends on besides the rows."""
-        return (*self.names, f"lag {self._lags[0]}")
+        return (*self.names, f"lag {self._lags[0]}", f"blur {self._blur:g}")
 
     def covers(self, due: np.ndarray) -> np.ndarray:
         return self._rows(due, self._lags[0]) >= 0

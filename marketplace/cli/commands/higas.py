@@ -58,9 +58,9 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
     FOLDER holds a file for each company; or company.csv and a file for each of its stations; or one such folder for
     each company.
     """
+    from marketplace.cli import higas_display, higas_plots
+    from marketplace.demo.higas import DAEMONS, Cast, Demo, write_task
     from marketplace.demo.stage import PRELOADED, Stage, prepare_processes
-    from marketplace.higas import display, plots
-    from marketplace.higas.demo import DAEMONS, Cast, Demo, write_task
     from trainer.higas import simulator, survey
 
     if out.exists() and any(out.iterdir()) and not (out / MARK).exists():
@@ -80,13 +80,13 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
     click.echo(f"starting {options['chain']} and IPFS", err=True)
     with Stage(options["chain"], 0) as stage:
         result = {"simulated": not data} | Demo(stage, cast).run(task, options["forecasts"])
-    result["plots"] = plots.draw(result, {}, out, "" if data else " (simulated data)")
+    result["plots"] = higas_plots.draw(result, {}, out, "" if data else " (simulated data)")
     if as_json:
         return print_json(result)
     click.echo(plain(f"The data are from {data}." if data else f"All data are simulated, with seed {options['seed']}."))
-    display.print_hierarchy(result, {})
+    higas_display.print_hierarchy(result, {})
     if result["live"]:
-        display.print_live(result["live"], result["token"])
+        higas_display.print_live(result["live"], result["token"])
     return click.echo("\n" + plain(f"The task file is {task}, and the plots are {' and '.join(result['plots'])}."))
 
 
@@ -111,9 +111,9 @@ def company(
     Start the stations first. It ends when all is done, and goes on where it was if it is run again.
     """
     from marketplace import keys
+    from marketplace.cli import higas_display
     from marketplace.cli.selling import open_seller
     from marketplace.cli.serving import serve
-    from marketplace.higas import display
     from marketplace.higas.company import Company
     from marketplace.higas.hierarchy import hierarchy, measured
 
@@ -129,7 +129,7 @@ def company(
         report["companies"][0] |= {"final": measured(outcome.horizontal), "model": str(daemon.shelf.model)}
     if as_json:
         return print_json(report)
-    display.print_hierarchy(report, keys.names())
+    higas_display.print_hierarchy(report, keys.names())
     return click.echo(plain(f"The joint model, in this company's units, is {daemon.shelf.model}.") if outcome else "")
 
 
@@ -144,6 +144,7 @@ def company(
 @click.option(
     "--lag", type=click.IntRange(0, 100_000), help="Steps from a row to its forecast; 0 for plans made ahead."
 )
+@click.option("--blur", type=click.FloatRange(0, 10), default=0, help="Noise on each column, as a part of its spread.")
 @pay_to_option
 @account_options
 @reading_options
@@ -185,7 +186,7 @@ def forecast(
 ) -> None:
     """Forecast a company's usage, buying each station's partial prediction with a voucher."""
     from marketplace import keys
-    from marketplace.higas.display import print_forecasts
+    from marketplace.cli.higas_display import print_forecasts
     from marketplace.higas.live import Forecaster
     from trainer.data.source import Source
 
@@ -231,15 +232,15 @@ def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json:
 def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) -> None:
     """Show each party's quality, contribution, reward under both rules, and accuracy alone and together."""
     from marketplace import keys
+    from marketplace.cli.higas_display import print_hierarchy
     from marketplace.higas.deal import terms_of
-    from marketplace.higas.display import print_hierarchy
     from marketplace.higas.hierarchy import hierarchy
 
     library = open_library(profile)
     terms_of(library, task := library.market.task(number))
     result = hierarchy(library, task) or {}
     if folder:
-        from marketplace.higas.plots import draw
+        from marketplace.cli.higas_plots import draw
 
         result["plots"] = draw(result, keys.names(), folder)
     print_json(result) if as_json else print_hierarchy(result, keys.names())

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from marketplace.cli.higas_display import RULES, name_of
 from marketplace.cli.output import plain
-from marketplace.higas.display import RULES, name_of
 from marketplace.reports.wording import Record
 from trainer.errors import InputError
 

@@ -1,0 +1,228 @@
+"""A company and a station over a real connection: what each receives, and how forecasts are paid."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from eth_keys.constants import SECPK1_N
+from pytest import approx
+
+from marketplace.errors import Unavailable
+from marketplace.higas.channels import Voucher
+from marketplace.higas.deal import Deal
+from marketplace.higas.desk import Desk
+from marketplace.higas.protocol import BOUGHT, FOR_SALE, LACKING, TIME, Remote, Reply, Request
+from marketplace.higas.till import Till
+from marketplace.higas.wire import Endpoint, Wire
+from tests.higas.local import Plain, fitting_of
+from tests.trading import Trade
+from trainer.data.table import read_table
+from trainer.errors import InputError
+from trainer.higas import exchange
+from trainer.higas.cipher import Secret
+from trainer.higas.strategy import Strategy
+
+PRICE = 7
+TASKS = itertools.count(1)
+
+
+@pytest.fixture(scope="module")
+def trade(anvil, tmp_path_factory):
+    return Trade(anvil, tmp_path_factory.mktemp("desk"), sellers=2)
+
+
+@pytest.fixture(scope="module")
+def secrets():
+    return Secret(), Secret()
+
+
+class Pair:
+    def __init__(self, trade, member, folder, secrets):
+        self.company, self.station = trade.party("seller-1"), trade.party("seller-2")
+        self.deal = Deal(
+            trade.market, next(TASKS), trade.devnet.profile.token, self.company.address, self.station.address
+        )
+        self.history, self.fitting = fitting_of(member.source, "gas", ["temperature", "gas"], "2024-01-30")
+        self.strategy, self.folder, self.secrets = Strategy(member.stations[0].source, "1h", 1), folder, secrets
+        self.channel, self.next, self.obstacle = self.deal.channel(0), self.history.due[-1] + 3600, None
+        self.start()
+
+    def start(self):
+        self.desk = Desk(self.deal, self.folder, PRICE, lambda: self.strategy, self.admit)
+        self.server = self.desk.listen(Endpoint("127.0.0.1", 0), self.station.account)
+        self.remote = Remote(self.deal, self.company.account, Endpoint(*self.server.server_address), self.secrets)
+
+    def stop(self):
+        self.remote.wire.close()
+        self.server.shutdown()
+        self.server.server_close()
+
+    def admit(self):
+        if self.obstacle:
+            raise self.obstacle
+
+    def voucher(self, total):
+        return self.channel.sign(self.company.account, total)
+
+
+@pytest.fixture
+def pair(trade, simulated, tmp_path, secrets):
+    pair = Pair(trade, simulated[0], tmp_path, secrets)
+    yield pair
+    pair.stop()
+
+
+def holds(message, column):
+    """Whether eight of a column's values stand in a row as text or floats, or some array goes with it as a whole."""
+    for start in range(0, len(column) - 8, 97):
+        piece = column[start : start + 8]
+        spelt = [separator.join(map(repr, piece.tolist())).encode() for separator in (",", ", ")]
+        if any(form in message for form in (*spelt, piece.tobytes(), piece.astype("f4").tobytes())):
+            return True
+    return any(likeness(np.frombuffer(message, kind, len(message) // int(kind[1])), column) > 0.9 for kind in KINDS)
+
+
+KINDS = ("f8", "f4", "i8", "i4")
+
+
+def likeness(array, column):
+    """The greatest correlation of the column with any stretch of the array, at any scale."""
+    if len(array) < len(column):
+        return 0
+    with np.errstate(all="ignore"):
+        values = np.nan_to_num(array.astype(float), posinf=0, neginf=0)
+    values = values.argsort().argsort() / len(values)  # ranks, since noise holds huge floats
+    centred, size = column - column.mean(), 1 << (len(values) - 1).bit_length()
+    products = np.fft.irfft(np.fft.rfft(values, size) * np.fft.rfft(centred, size).conj())[
+        : len(values) - len(column) + 1
+    ]
+    sums, squares = (np.append(0, each.cumsum()) for each in (values, values**2))
+    sums, squares = (each[len(column) :] - each[: -len(column)] for each in (sums, squares))
+    return np.abs(products / np.sqrt(np.maximum(squares - sums**2 / len(column), 1e-9) * (centred @ centred))).max()
+
+
+def test_no_message_holds_the_others_columns_or_labels(pair, simulated, monkeypatch, secrets):
+    received, receive = {True: [], False: []}, Wire.receive
+
+    def recorded(wire, *arguments):
+        message = receive(wire, *arguments)
+        received[threading.current_thread() is threading.main_thread()].append(message)
+        return message
+
+    monkeypatch.setattr(Wire, "receive", recorded)
+    pair.stop()
+    pair.start()
+    signal = pair.fitting.consult(pair.remote)
+    pair.company.send(pair.channel.funding(PRICE))
+    pair.remote.tab(np.array([pair.next]), 0)
+    pair.remote.buy(pair.next, 0, pair.voucher(PRICE))
+    by_company, by_station, history = received[True], received[False], pair.history
+    assert len(by_company) == len(by_station) == 10
+
+    # Heads are nothing but the declared fields, and each body is times, a mask, or ciphertexts of the declared size.
+    for head, body in zip(by_station[::2], by_station[1::2], strict=True):
+        request = Request.parse(head, "a request")
+        times = np.frombuffer(body, TIME, request.rows).astype("M8[s]")
+        assert len(body) == request.size and set(times) <= {*history.due, pair.next}
+    assert [Reply.parse(head, "a reply").voucher for head in by_company[::2]] == [None] * 5
+    assert {*by_company[1], *by_company[7]} <= {LACKING, FOR_SALE}
+
+    own = pair.fitting.own.apply(history.recipe, history.examples, np.zeros(len(history.due)))[0]
+    weather = read_table(simulated[0].source)["temperature"].numbers()
+    companys = [column[:500] for column in (history.usage, history.usage - own, own, weather)]
+    stations = [column[:500] for column in pair.strategy.raw(history.due).T[:3]]
+    for messages, columns in ((by_station, companys), (by_company, stations)):
+        for column in columns:
+            assert not any(holds(message, column) for message in messages)
+        assert holds(messages[5][:4000] + (3 * column + 1).astype("f4").tobytes(), column)  # the search can find one
+
+    # With its keys the company finds one number a row and two a column, under masks, and no column among them.
+    for secret, reply in zip(secrets, (by_company[3], by_company[5]), strict=True):
+        assert not any(holds(secret.slots(reply).tobytes(), column) for column in stations)
+    assert max(abs(np.corrcoef(signal.values[:500], column)[0, 1]) for column in stations) < 0.95
+
+
+def test_a_station_answers_one_fit_whatever_is_sent_later_and_across_a_restart(pair):
+    history, remote = pair.history, pair.remote
+    signal, past = pair.fitting.consult(remote), history.due[history.past]
+    assert signal.values == approx(pair.fitting.consult(Plain(pair.strategy)).values, abs=2e-3)
+    products = remote.products(past, np.eye(2, len(past)))
+    pair.stop()
+    pair.start()
+    assert np.array_equal(pair.remote.products(past, np.eye(2, len(past), 2)), products)
+    assert np.linalg.norm(products[1]) > 0.8  # still the labels', not a single row's
+    assert np.array_equal(pair.remote.partials(history.due[::-7][::-1], np.eye(5)[0]), signal.values[::-7][::-1])
+    with pytest.raises(InputError, match="one fit"):
+        pair.remote.products(past[1:], np.eye(2, len(past) - 1))
+    with pytest.raises(InputError, match="sold one by one"):
+        pair.remote.partials(np.array([pair.next]), np.ones(1))
+
+
+def test_a_unit_vector_picks_no_raw_column(pair):
+    past = pair.history.due[pair.history.past]
+    first, second = (pair.strategy.basis(past).apply(pair.strategy.raw(past)) for _ in range(2))
+    assert first.T @ first / len(past) == approx(np.eye(first.shape[1]), abs=1e-6)
+    assert np.abs(np.diag(first.T @ second) / len(past)).mean() < 0.5  # each basis is turned in secret
+
+
+def test_a_station_refuses_few_rows_bad_times_and_all_but_times_until_its_pay_is_secured(pair):
+    due, remote = pair.history.due, pair.remote
+    for times, words in [(due[:49], "single rows"), (due[:60][::-1], "rising"), (due[:60] - 10**8, "no row")]:
+        with pytest.raises(InputError, match=words):
+            remote.products(times, np.eye(2, len(times)))
+    with pytest.raises(InputError, match="no model"):
+        remote.partials(due, np.ones(1))
+    pair.obstacle = Unavailable("cannot read /private/path")
+    assert remote.covers(due).all()
+    with pytest.raises(Unavailable, match=r"^it refuses: it is not ready$"):
+        remote.products(due, np.eye(2, len(due)))
+    assert not list(pair.folder.iterdir())
+
+
+def test_damaged_coefficients_are_not_kept(pair, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(exchange, "seal_coefficients", lambda *_: b"\xff" * exchange.COEFFICIENT_BYTES)
+        with pytest.raises(InputError, match="damaged"):
+            pair.fitting.consult(pair.remote)
+    assert pair.fitting.consult(pair.remote).correlation > 0.8
+
+
+def test_a_forecast_leaves_only_for_a_voucher_that_can_be_cashed_and_is_paid_once(pair, trade):
+    signal, remote, due = pair.fitting.consult(pair.remote), pair.remote, pair.history.due
+    pair.company.send(pair.channel.funding(3 * PRICE))
+    assert remote.buy(due[5], 0, pair.voucher(PRICE)) == signal.values[5]
+    good = bytes.fromhex(pair.voucher(2 * PRICE).signature)
+    twin = good[:32] + (SECPK1_N - int.from_bytes(good[32:64])).to_bytes(32) + bytes([55 - good[64]])
+    for voucher, words in [
+        (None, "price"),
+        (pair.voucher(PRICE), "price"),
+        (pair.voucher(2 * PRICE - 1), "price"),
+        (pair.voucher(4 * PRICE), "deposit"),
+        (pair.channel.sign(pair.station.account, 2 * PRICE), "cashed"),
+        (pair.deal.channel(1).sign(pair.company.account, 2 * PRICE), "cashed"),
+        (Voucher(total=2 * PRICE, signature=twin.hex()), "cashed"),  # recovers the company, but not on chain
+    ]:
+        with pytest.raises(InputError, match=words):
+            remote.buy(due[6], 0, voucher)
+    pair.stop()
+    pair.start()
+    offers, held = pair.remote.tab(np.array([due[5], due[6], pair.next + 3600]), 0)
+    assert (offers.tolist(), held) == ([BOUGHT, FOR_SALE, LACKING], pair.voucher(PRICE))
+    assert pair.remote.buy(due[5], 0, None) == signal.values[5]
+    assert pair.desk.till.cash(pair.station, pair.station.address, urgent=True) == 0
+    pair.company.send(pair.channel.giving_notice())
+    with pytest.raises(InputError, match="notice"):
+        pair.remote.buy(due[6], 0, pair.voucher(2 * PRICE))
+    assert pair.desk.till.cash(pair.station, pair.station.address, urgent=True) == PRICE
+    assert pair.deal.open_turn() == 1
+
+
+def test_any_number_of_vouchers_costs_a_station_one_transaction(pair, trade):
+    till, before = Till(pair.deal, pair.folder), trade.balance("seller-2")
+    pair.company.send(pair.channel.funding(150 * PRICE))
+    for count in range(1, 101):
+        till.take(count, PRICE, 0, pair.voucher(count * PRICE))
+    cashed = [Till(pair.deal, pair.folder).cash(pair.station, pair.station.address) for _ in range(2)]
+    assert cashed == [100 * PRICE, 0] and pair.station.sent == 1
+    assert trade.balance("seller-2") - before == 100 * PRICE

@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.valuation.games import federation
 from trainer.errors import InputError
-from trainer.valuation import Game, NotFinite, cluster, row_losses, score, value_sellers
+from trainer.valuation import Game, NotFinite, cluster, game, row_losses, score, value_sellers
 
 
 def arguments(**changed):
@@ -102,8 +102,8 @@ def test_one_models_failure_shows_as_nan(broken):
 
 
 def test_a_variance_stays_at_or_above_zero():
-    game = Game(nn.BatchNorm1d(2), [{"running_var": torch.full((2,), -5.0)}], torch.ones(4, 2), torch.zeros(4))
-    assert game.predictions([[1.0]]).isfinite().all()
+    negative = Game(nn.BatchNorm1d(2), [{"running_var": torch.full((2,), -5.0)}], torch.ones(4, 2), torch.zeros(4))
+    assert negative.predictions([[1.0]]).isfinite().all()
 
 
 def test_a_cluster_of_two_processes_gives_the_same_result():
@@ -126,6 +126,12 @@ def test_a_scheduler_that_is_not_there(dead_port, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     with pytest.raises(InputError, match="no Dask scheduler"):
         value_sellers(**arguments(), scheduler=f"tcp://127.0.0.1:{dead_port}")
+
+
+def test_tf32_is_off_only_while_a_gpu_scores():
+    with game._full_precision(torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -76,7 +76,7 @@ class Stratum:
         if self.pairs == math.inf:
             return 1.0
         counts = np.bincount(self._places(range(slices), range(draws)).ravel())
-        return max(0.0, counts @ counts / (slices * draws) - slices * draws / self.pairs)
+        return max(0.0, float(counts @ counts) / (slices * draws) - slices * draws / self.pairs)
 
 
 def strata(n: int, rng: np.random.Generator) -> list[Stratum]:

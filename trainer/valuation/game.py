@@ -29,16 +29,16 @@ def mixes_of(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
 @contextmanager
 def _full_precision(device: torch.device) -> Iterator[None]:
     """TF32 keeps ten bits of a product, too few for a GPU to agree with a CPU."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
-    before = [(backend, backend.fp32_precision) for backend in backends if device.type == "cuda"]
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+    before = [(backend, backend.allow_tf32) for backend in backends if device.type == "cuda"]
     for backend, _ in before:
-        backend.fp32_precision = "ieee"
+        backend.allow_tf32 = False
     try:
         with torch.no_grad():
             yield
     finally:
-        for backend, precision in before:
-            backend.fp32_precision = precision
+        for backend, allowed in before:
+            backend.allow_tf32 = allowed
 
 
 def _close(first: Tensor, second: Tensor) -> bool:

@@ -28,7 +28,7 @@ class Score(NamedTuple):
 def finite_tensor(value: Any, what: str) -> Tensor:
     """A tensor, an array or a list as a tensor, sharing its memory where it can."""
     try:
-        tensor = value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, "CW"))
+        tensor = value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, ["C", "W"]))
     except (TypeError, ValueError):
         raise InputError(f"{what} is not an array of numbers; pass a tensor or a NumPy array") from None
     if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():

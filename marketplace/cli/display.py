@@ -86,6 +86,10 @@ def print_gas(report: Record, groups: tuple[str, ...], names: Mapping[str, str],
 
 
 def _gas_row(row: Record, names: Mapping[str, str], currency: str) -> dict[str, Any]:
-    shown = {currency if name == "cost" else name: value for name, value in row.items() if name != "cost" or value}
+    shown = {
+        currency if name == "cost" else name: value
+        for name, value in row.items()
+        if name != "cost" or value is not None
+    }
     shown["ether"] = round(Decimal(row["ether"]), 6)
     return shown | ({"sender": named(row["sender"], names)} if "sender" in row else {})

@@ -109,6 +109,13 @@ def test_a_report_is_one_file_with_charts(script, first, overdue, kind):
     assert figure in page
 
 
+def test_a_cost_of_zero_keeps_its_column(script, first):
+    assert (
+        script.run("report", "gas", first.id, "--gas-price", 0, "--ether-price", 2000, "--by", "sender").count("USD")
+        == 2
+    )
+
+
 def test_a_report_replaces_no_other_file(script, first):
     (mine := script.folder / "mine.html").write_text("mine")
     assert "--force" in script.refusal("report", "gas", first.id, "--html", mine) and mine.read_text() == "mine"

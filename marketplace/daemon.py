@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from marketplace import keys
 from marketplace.errors import Unavailable
-from marketplace.party import Party, closing, owed
+from marketplace.party import Party, check_recipient, closing, owed
 from marketplace.task import Task
 from marketplace.terms import Phase
 from trainer.errors import InputError
@@ -63,6 +63,8 @@ class Daemon(ABC):
     def __init__(self, party: Party, pay_to: str | None = None) -> None:
         self.party, self.market, self.library, self.address = party, party.market, party.library, party.address
         self._pay_to = keys.address_of(pay_to, self.market.chain.folder) if pay_to else None
+        if self._pay_to:
+            check_recipient(self.market, self.market.chain.profile.token, self._pay_to)
         self._name = f"{self.enrolment}/{self.address}"
         self._watches: dict[int, Watch] = {}
         self._stirred, self._stopped = threading.Event(), threading.Event()

@@ -74,11 +74,18 @@ def closing(market: Market, task: Task) -> Call:
 
 
 def claiming(market: Market, task: Task, line: Line, to: str) -> Call:
-    if to in (market.address, market.channel.address, task.terms.token):
-        raise InputError(f"{to} is a contract that could never pass the tokens on; name another address")
-    leaves = [merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines]
+    check_recipient(market, task.terms.token, to)
     entry = (market.address, task.id, task.terms.token, line.place, line.amount)
-    return market.channel("claim", entry, merkle.proof(leaves, line.place), to)
+    return market.channel("claim", entry, proof_of(task, line), to)
+
+
+def check_recipient(market: Market, token: str | None, to: str) -> None:
+    if to in (market.address, market.channel.address, token):
+        raise InputError(f"{to} is a contract that could never pass the tokens on; name another address")
+
+
+def proof_of(task: Task, line: Line) -> list[bytes]:
+    return merkle.proof([merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines], line.place)
 
 
 def topping_up(market: Market, task: Task, budget: int) -> Call:

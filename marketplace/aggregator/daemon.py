@@ -14,6 +14,7 @@ from marketplace.task import Task
 from marketplace.terms import Phase
 from marketplace.trust import Trust
 from trainer.spec import MAX_JOB_BYTES
+from trainer.valuation import cluster
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Aggregator(Daemon):
         scheduler: str | None = None,
     ) -> None:
         super().__init__(party, pay_to)
+        if scheduler:  # now, and not once a bond depends on it
+            cluster.connect(scheduler).close()
         self._conditions, self._device, self._scheduler = conditions, device, scheduler
         self._voters: dict[int, Voter] = {}
 

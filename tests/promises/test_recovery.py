@@ -87,6 +87,13 @@ def test_no_offer_is_so_near_the_cap_that_it_could_not_be_raised(module_rig):
     assert rig.sent()[-1].max_fee == 100 * GWEI
 
 
+def test_a_member_does_not_start_on_settings_that_would_cost_it_its_bond(module_rig, dead_port, monkeypatch):
+    monkeypatch.setattr("marketplace.cli.serving.serve", lambda _: None)
+    run = ["aggregator", "run", "--account", MEMBERS[0]]
+    assert "could never pass" in module_rig.refusal(*run, "--pay-to", module_rig.market.address)
+    assert str(dead_port) in module_rig.refusal(*run, "--scheduler", f"tcp://127.0.0.1:{dead_port}")
+
+
 def test_a_deposit_that_comes_too_late_is_not_approved(module_rig):
     task, _ = opened(module_rig)
     before = module_rig.chain.block().number

@@ -89,6 +89,7 @@ def test_no_offer_is_so_near_the_cap_that_it_could_not_be_raised(module_rig):
 
 def test_a_member_does_not_start_on_settings_that_would_cost_it_its_bond(module_rig, dead_port, monkeypatch):
     monkeypatch.setattr("marketplace.cli.serving.serve", lambda _: None)
+    monkeypatch.setattr("trainer.valuation.cluster._CONNECT_SECONDS", 0.2)
     run = ["aggregator", "run", "--account", MEMBERS[0]]
     assert "could never pass" in module_rig.refusal(*run, "--pay-to", module_rig.market.address)
     assert str(dead_port) in module_rig.refusal(*run, "--scheduler", f"tcp://127.0.0.1:{dead_port}")

@@ -23,7 +23,7 @@ from trainer.verdict import WHOLE, Finding, Verdict
 OVERSIZED = 10_000  # times the median length
 CLIPPED_TO = math.sqrt(2)  # the length that twice the median's steps would give
 FAR_BELOW = 0.25  # of the median seller's figure
-LIKE_NOISE = 1.6  # kinship
+LIKE_NOISE, LIKE_PERTURBED = 1.6, 2.5  # kinship of an update, and of its difference from one that is near
 NEAR = 0.2  # radians between two updates' effects on the predictions
 NEAR_OF_USUAL = 0.4  # of that angle between other sellers
 TINY = 0.015  # of an update's length
@@ -155,7 +155,7 @@ class _Screening:
         peers = [self.new[peer] for peer in self.kept if peer not in (seat, other)][:MOST_PEERS]
         if not peers or pair.shape[1] < 2 * SHORTEST_PIECE:
             return tiny
-        return max(tiny, _over(LIKE_NOISE, min(kinship(np.stack([each, *peers]))[0] for each in differences)))
+        return max(tiny, _over(LIKE_PERTURBED, min(kinship(np.stack([each, *peers]))[0] for each in differences)))
 
     def drop_unproven(self) -> None:
         """A seller whose own model has no skill, or whose record is bad, must show that it helps the others.

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,8 @@ def test_rounds_come_from_the_task_and_the_seed_fixes_the_result(slopes, tmp_pat
     result, paid = simulate(task, files_of(slopes, 7), "--out", tmp_path / "model")
     assert len(result["scores"]) == 2 and paid[6] == 0
     assert Checkpoint.loads((tmp_path / "model").read_bytes()).spec == slopes.job.spec
+    with pytest.raises(InputError, match="exists"):
+        run(task, files_of(slopes, 7), "--out", tmp_path / "model")
     assert simulate(task, files_of(slopes, 7))[0] == result != simulate(task, files_of(slopes, 7), "--seed", 1)[0]
     assert len(simulate(slopes.folder / "task.toml", files_of(slopes, 3))[0]["scores"]) == 10
 
@@ -75,7 +78,9 @@ def test_air_quality_beats_the_last_value_and_invented_rows_earn_nothing(shared_
         for hour in range(24)
     ]
     (tmp_path / "invented.csv").write_text("\n".join([header, *lines]))
-    result, paid = simulate(AIR_QUALITY, [*stations[3:7], tmp_path / "invented.csv"], "--rounds", 3)
+    task = Path(shutil.copy(AIR_QUALITY, tmp_path))
+    shutil.copy(shared_data / "air_beijing/Wanshouxigong.csv.gz", tmp_path)
+    result, paid = simulate(task, [*stations[3:7], tmp_path / "invented.csv"], "--rounds", 3)
     assert result["baseline"] == pytest.approx(22.36, abs=0.01) and result["score"] <= 21.3
     assert paid[-1] == 0
-    assert noise_floor(start(Job.from_file(AIR_QUALITY))) < read_toml(AIR_QUALITY)["market"]["least_gain"]
+    assert noise_floor(start(Job.from_file(task))) < read_toml(AIR_QUALITY)["market"]["least_gain"]

@@ -8,6 +8,7 @@ import click
 from marketplace.cli.options import device_option
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
+from marketplace.files import write_private
 from trainer.errors import InputError
 
 DEFAULT_ROUNDS = 10
@@ -27,7 +28,9 @@ File = click.Path(exists=True, path_type=Path)
 @click.option("--seed", default=0, help="Seeds the sellers' training and the valuation.")
 @device_option
 @click.option("--scheduler", help="The address of a Dask scheduler that shares out the valuation.")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Save the best model here, for `predict`.")
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help="A new file for the best model, for `predict`."
+)
 @reading_options
 @json_option
 def simulate(
@@ -44,6 +47,8 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Run TASK on local files with the market's own round code, with no chain, and show each seller's share."""
+    if out and out.exists():
+        raise InputError(f"{out} exists; remove it, or name another file")
     from trainer import data, simulation
     from trainer.data.source import Source
     from trainer.higas.history import History
@@ -80,7 +85,7 @@ def simulate(
         for seat, file in enumerate(files)
     ]
     if out:
-        out.write_bytes(state.best.dumps())
+        write_private(out, state.best.dumps())
     summary = {"metric": job.spec.metric, "method": method or job.spec.valuation.method}
     _show(summary | {"baseline": state.baseline, "score": state.best_score}, scores, lines, as_json)
 

@@ -20,6 +20,7 @@ from trainer.higas.records import Figures, Measures, Reward
 from trainer.higas.settings import HigasSettings
 from trainer.models.settings import ModelSettings
 
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")  # the lightest first
 STATIONS = strangers(22)[20:]
 PROVIDER = """
 window.ethereum = {
@@ -57,9 +58,9 @@ class Wallet:
 
 @pytest.fixture(scope="module")
 def browser():
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
     if not path:
-        pytest.skip("needs Chromium on PATH or in CHROMIUM; on Debian, run `apt-get install chromium`")
+        pytest.skip("needs Chromium on PATH or in CHROMIUM; on Debian, run `apt-get install chromium-headless-shell`")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 

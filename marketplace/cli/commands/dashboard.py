@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ def dashboard(port: int, launch: bool, profile: "Profile", as_json: bool) -> Non
     """Serve live pages of the market, its tasks and its accounts to this machine. It needs no key."""
     from marketplace.dashboard.server import serving
 
+    for request in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
+        signal.signal(request, signal.default_int_handler)
     with serving(open_library(profile).market, port) as url:
         click.echo(json.dumps({"url": url}) if as_json else f"The dashboard is at {url}. Ctrl-C stops it.")
         if launch:
@@ -33,4 +36,4 @@ def dashboard(port: int, launch: bool, profile: "Profile", as_json: bool) -> Non
 def wait_for_interrupt() -> None:
     with suppress(KeyboardInterrupt):
         while True:
-            signal.pause()
+            time.sleep(1)

@@ -13,11 +13,11 @@ OWN = ("join", "post", "claim")
 @click.command(help=__doc__)
 @click.argument("sizes", type=click.IntRange(1, 1000), nargs=-1)
 def main(sizes: tuple[int, ...]) -> None:
-    click.echo("| Sellers | join | post | claim | dearest vote | settle | of 2^24 | whole trade, a seller |")
+    click.echo("| Sellers | join | post | claim | dearest vote | settle | settle, a seller | dearest, of 2^24 |")
     click.echo("|--:" * 8 + "|")
     for sellers in sizes or (5, 50, 200, 1000):
         with private_anvil("--hardfork=osaka", "--enable-tx-gas-limit") as node:
-            receipts = hardest_trade(node, sellers=sellers)
+            receipts = hardest_trade(node, sellers=sellers, claims=min(sellers, 20))  # the longest proofs
         gas: dict[str, list[int]] = {}
         for receipt in receipts:
             gas.setdefault(receipt.fn_name, []).append(receipt.gas_used)
@@ -27,8 +27,8 @@ def main(sizes: tuple[int, ...]) -> None:
             max(gas["propose"] + gas["endorse"]),
             *gas["settle"],
         ]
-        dearest, total = max(map(max, gas.values())), sum(map(sum, gas.values()))
-        click.echo(f"| {' | '.join(f'{cell:,}' for cell in cells)} | {dearest / GAS_CAP:.1%} | {total // sellers:,} |")
+        cells.append(cells[-1] // sellers)
+        click.echo(f"| {' | '.join(f'{cell:,}' for cell in cells)} | {max(map(max, gas.values())) / GAS_CAP:.1%} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,3 @@
-import brownie
 import pytest
 
 from marketplace.terms import ZERO_ADDRESS, Phase, Stage, Terms
@@ -102,6 +101,8 @@ def test_refuses_a_buyer_that_allowed_too_little(trade, market, token, buyer):
         trade.publish()
 
 
-def test_refuses_a_token_that_is_no_contract(trade, market, buyer, stranger):
-    with brownie.reverts():
-        market.publish(trade.terms._replace(token=stranger), by(buyer))
+def test_refuses_a_token_that_is_no_contract(trade, market, web3, buyer, stranger):
+    """Asked without brownie, which cannot trace a revert that has no reason on Ganache."""
+    data = market.publish.encode_input(trade.terms._replace(token=stranger))
+    reply = web3.provider.make_request("eth_call", [{"from": buyer, "to": market.address, "data": data}, "latest"])
+    assert "revert" in reply["error"]["message"]

@@ -47,13 +47,13 @@ def whole_trade(node, *, rounds, stake):
     return {**gas, "total": gas.total(), "dearest round": max(by_round)}
 
 
-def hardest_trade(node, *, sellers, claims=None):
+def hardest_trade(node, *, sellers, claims):
     """The receipts of a trade that settles by the dearest path: stakes, a committee of 16, points for every seat, and
     a second round whose decision is overdue, so that bonds are forfeited to every seller."""
     trade = funded_trade(node, sellers=sellers, members=16).open().play(HALFWAY, [2**24 - 1] * sellers)
     trade.train().propose(trade.members[0], trade.proposal())
     trade.miss_decision().settle()
     assert trade.owed[1].count(trade.terms.fee // 16) == 15
-    for index in range(claims or len(trade.pool.amounts)):
+    for index in range(claims):
         trade.claim(index)
     return trade.receipts

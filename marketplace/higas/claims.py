@@ -5,7 +5,7 @@ from typing import Any
 from marketplace.higas.deal import Deal, folder_of
 from marketplace.higas.split import Split
 from marketplace.higas.till import Till
-from marketplace.party import Party
+from marketplace.party import Party, check_recipient
 from marketplace.task import Task
 
 KINDS = ("reward", "vouchers", "deposits")
@@ -14,6 +14,7 @@ KINDS = ("reward", "vouchers", "deposits")
 def claim(party: Party, task: Task, to: str, *, close: bool = False) -> dict[str, Any]:
     """With `close`, a company also gives notice on its channels. What is left in them returns once that is over."""
     market, found = party.market, dict.fromkeys(KINDS, 0)
+    check_recipient(market, task.terms.token, to)
     task = party.close_and_confirm(task) if task.closable_since is not None else task
     found["reward"], waiting = party.claim(task, to), []
     for seat in range(len(task.seats) if task.lines else 0):
@@ -21,6 +22,8 @@ def claim(party: Party, task: Task, to: str, *, close: bool = False) -> dict[str
         if split is None or party.address not in (split.company, *split.stations):
             continue
         if party.address != split.company:
+            if not split.genuine:  # any seller can name a contract that names this station and burns its gas
+                continue
             deal = Deal(market, task.id, task.terms.token, split.company, party.address)
             found["vouchers"] += Till(deal, folder_of(party, task.id)).cash(party, to)
         for station in split.stations if party.address == split.company else ():

@@ -10,7 +10,7 @@ from marketplace.higas.protocol import Remote
 from marketplace.higas.shelf import Outcome, Shelf
 from marketplace.higas.split import Split
 from marketplace.higas.wire import Endpoint
-from marketplace.party import Party
+from marketplace.party import Party, check_recipient
 from marketplace.seller.daemon import Seller
 from marketplace.seller.policy import Policy
 from marketplace.task import Task
@@ -53,6 +53,7 @@ class Company(Seller):
         """Take a seat unless it has one, or raise why not."""
         self.party.catch_up()
         task = self.market.pass_deadline(self.market.task(self._number))
+        check_recipient(self.market, task.terms.token, self._pay_to or self.address)
         if not self.takes_part(task):
             if task.phase != Phase.ENROLLING:
                 raise InputError(f"task {task.id} is {task.state} and takes no more companies; see `task list`")

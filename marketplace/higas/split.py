@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from marketplace import merkle
 from marketplace.abi import MALFORMED, Call, Contract, checksummed, interface
 from marketplace.errors import Refused
 from marketplace.market import Market
-from marketplace.party import Party
+from marketplace.party import Party, proof_of
 from marketplace.task import Task
 from marketplace.terms import BASIS_POINTS
 from trainer.higas.settings import HigasSettings
@@ -82,9 +81,8 @@ class Split:
         task, contract = self.task, Contract(NAME, self.address)
         line = task.lines[task.seat_of(self.company) or 0]
         if line.amount and not self.market.chain.call(contract("collectedAt")):
-            leaves = [merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines]
             try:
-                party.send(contract("collect", line.amount, merkle.proof(leaves, line.place)))
+                party.send(contract("collect", line.amount, proof_of(task, line)))
             except Refused as error:
                 if error.name != "NothingToClaim":  # another was quicker
                     raise

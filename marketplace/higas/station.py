@@ -15,7 +15,7 @@ from marketplace.higas.deal import Deal, folder_of, terms_of
 from marketplace.higas.desk import Desk
 from marketplace.higas.split import Split, basis_points
 from marketplace.higas.wire import Endpoint
-from marketplace.party import Party
+from marketplace.party import Party, check_recipient
 from marketplace.task import Task
 from marketplace.trust import Trust
 from trainer.data.source import Source
@@ -49,12 +49,13 @@ class Station(Daemon):
         step, lag = str(spec.recipe.step), spec.recipe.horizon if lag is None else lag
         self._fellows = Trust(fellows or ([] if chain.profile.devnet else [self.address]), chain, "station")
         self._to, self._endpoint = self._pay_to or self.address, endpoint
+        check_recipient(self.market, task.terms.token, self._to)
         self._secured = self._paid = False
 
         @lru_cache(maxsize=1)
         def read(_modified: int, _size: int) -> Strategy:
             found = Strategy(source, step, lag, time, columns)
-            if blur:  # with the same noise in every task, so that it cannot be averaged away
+            if blur:
                 secret = hmac.digest(bytes(party.account.box_key), b"higas/blur", "sha256")
                 found.blur(blur, secret, np.datetime64(spec.recipe.train_until))
             return found
@@ -120,7 +121,8 @@ class Station(Daemon):
 
     def _split(self, task: Task) -> Split | None:
         seat = task.seat_of(self._desk.deal.company)
-        return None if seat is None else Split.of(self.market, task, seat)
+        split = None if seat is None else Split.of(self.market, task, seat)
+        return split if split and split.genuine else None
 
     def _admit(self) -> None:
         self.market.sync()
@@ -133,7 +135,7 @@ class Station(Daemon):
         if self._secured:
             return
         split = self._split(task)
-        if not (split and split.genuine and self.address in split.stations):
+        if not (split and self.address in split.stations):
             raise InputError("the company's payee is no split contract that names this station")
         if split.part < basis_points(self._settings):
             raise InputError("the company's split gives the stations less than the task's stations_part")

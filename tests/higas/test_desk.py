@@ -24,6 +24,7 @@ from trainer.higas.cipher import Secret
 from trainer.higas.strategy import Strategy
 
 PRICE = 7
+KINDS = ("f8", "f4", "i8", "i4")
 TASKS = itertools.count(1)
 
 
@@ -80,26 +81,16 @@ def holds(message, column):
         spelt = [separator.join(map(repr, piece.tolist())).encode() for separator in (",", ", ")]
         if any(form in message for form in (*spelt, piece.tobytes(), piece.astype("f4").tobytes())):
             return True
-    return any(likeness(np.frombuffer(message, kind, len(message) // int(kind[1])), column) > 0.9 for kind in KINDS)
-
-
-KINDS = ("f8", "f4", "i8", "i4")
+    return any(likeness(np.frombuffer(message, kind, len(message) // int(kind[1])), column) > 0.5 for kind in KINDS)
 
 
 def likeness(array, column):
-    """The greatest correlation of the column with any stretch of the array, at any scale."""
+    """How far any stretch of the array rises and falls with the column, which no scale or offset changes."""
     if len(array) < len(column):
         return 0
-    with np.errstate(all="ignore"):
-        values = np.nan_to_num(array.astype(float), posinf=0, neginf=0)
-    values = values.argsort().argsort() / len(values)  # ranks, since noise holds huge floats
-    centred, size = column - column.mean(), 1 << (len(values) - 1).bit_length()
-    products = np.fft.irfft(np.fft.rfft(values, size) * np.fft.rfft(centred, size).conj())[
-        : len(values) - len(column) + 1
-    ]
-    sums, squares = (np.append(0, each.cumsum()) for each in (values, values**2))
-    sums, squares = (each[len(column) :] - each[: -len(column)] for each in (sums, squares))
-    return np.abs(products / np.sqrt(np.maximum(squares - sums**2 / len(column), 1e-9) * (centred @ centred))).max()
+    turns, wanted = ((each[1:] > each[:-1]) * 1.0 - (each[1:] < each[:-1]) for each in (array, column))
+    size = 1 << len(turns).bit_length()
+    return np.abs(np.fft.irfft(np.fft.rfft(turns, size) * np.fft.rfft(wanted, size).conj())).max() / len(wanted)
 
 
 def test_no_message_holds_the_others_columns_or_labels(pair, simulated, monkeypatch, secrets):

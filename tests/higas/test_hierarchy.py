@@ -197,6 +197,8 @@ def test_a_notice_costs_a_station_no_voucher_and_returns_the_rest(settled):
 def test_every_token_leaves_whoever_went_silent(settled):
     settled.kill(ORPHAN)
     assert "did not answer" in settled.report()[1]["seller-2"]["stations"][0]["note"]
+    for lost in (settled.market.address, settled.devnet.profile.token):
+        assert "never pass" in settled.refusal("higas", "claim", settled.number, "--account", SILENT, "--to", lost)
     settled.higas("claim", SILENT)
     first = settled.higas("claim", "seller-3")
     assert first["reward"] == 0 and first["waiting"]

@@ -1,9 +1,13 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import tomlkit
+from click.testing import CliRunner
 from pytest import approx
 
+from marketplace.cli import fedmarket
 from marketplace.cli.higas_display import verdict as told
 from marketplace.higas.hierarchy import measured
 from marketplace.messages import outcome
@@ -73,6 +77,15 @@ def test_one_real_company_with_shuffled_labels_earns_nothing_and_the_others_no_l
     assert sum(reward.share("shapley") for reward in verdict.rewards.values()) == approx(1)
 
 
+def test_simulate_plays_a_higas_task(simulated, tmp_path):
+    draft = survey.draft(simulated)
+    draft.write_validation(tmp_path)
+    (task := tmp_path / "task.toml").write_text(tomlkit.dumps(draft.document | {"higas": {"forecast_price": 1}}))
+    files = [f"--seller={member.source.path}" for member in simulated[1:]]
+    result = CliRunner().invoke(fedmarket, ["simulate", str(task), *files, "--rounds", "1", "--json"])
+    assert sum(seller["share"] for seller in json.loads(result.stdout)["sellers"]) == approx(1)
+
+
 def test_a_company_trains_alike_whatever_its_size(job, simulated, tmp_path):
     def larger(rows):
         rows[:, -1] = rows[:, -1].astype(float) * 350
@@ -99,9 +112,10 @@ def test_nothing_from_the_test_period_reaches_an_update(job, simulated, tmp_path
 
 
 def test_a_company_that_starts_again_signs_the_same_figures(job, simulated):
-    steady = site_of(job, simulated[3].source)
+    steady = site_of(job, simulated[2].source)
     figures = [steady.figures(job.checkpoint, rounds) for rounds in (0, 1, 2, 1)]
-    assert figures[2] == site_of(job, simulated[3].source).figures(job.checkpoint, 2) != figures[1] == figures[3]
+    assert figures[2] == site_of(job, simulated[2].source).figures(job.checkpoint, 2) != figures[0]
+    assert figures[1] == figures[3]
 
 
 @pytest.fixture(scope="module")

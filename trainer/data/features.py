@@ -90,7 +90,7 @@ class Frame:
         names = {key(name): name for name in numeric + ([] if recipe.classifies else target)}
         ranges = {key(name): valid for name, valid in recipe.ranges.items()}
         numbers = {name: _in_range(table[spelt], ranges.get(name, Range()), notes) for name, spelt in names.items()}
-        times, timeline = _time(table, recipe, selection)
+        times, timeline = _time(table, recipe, selection, numbers)
         truth = np.zeros(len(table))
         if target:
             truth = _places(table[target[0]], recipe.classes) if recipe.classifies else numbers[key(target[0])]
@@ -133,7 +133,9 @@ def _places(column: Column, among: tuple[str, ...]) -> np.ndarray:
     return np.append(positions(labels, among), np.nan)[codes]
 
 
-def _time(table: Table, recipe: Recipe, selection: Selection) -> tuple[np.ndarray | None, Timeline | None]:
+def _time(
+    table: Table, recipe: Recipe, selection: Selection, numbers: dict[str, np.ndarray]
+) -> tuple[np.ndarray | None, Timeline | None]:
     source, timeline = table.source, None
     if not recipe.time:
         if source.since or source.until:
@@ -147,8 +149,9 @@ def _time(table: Table, recipe: Recipe, selection: Selection) -> tuple[np.ndarra
         due = shifted(times, recipe.step, recipe.horizon) if recipe.step else times
         selection.drop_by_date(due >= np.datetime64(source.until), f"its target is not before {_day(source.until)}")
     if recipe.step and (recipe.horizon or recipe.lags or recipe.impute == "last"):
-        timeline = Timeline(times, series_codes(table, recipe.series), recipe.step)
-        if timeline.repeated.sum() > max(1, MOST_REPEATED * len(times)):
+        series, most = series_codes(table, recipe.series), max(1, MOST_REPEATED * len(times))
+        timeline = Timeline(times, series, recipe.step)
+        if (repeats := timeline.repeated.sum()) > most and repeats - _copies(times, series, numbers) > most:
             first = timeline.repeated.argmax()
             raise InputError(
                 f"{source.path}: {timeline.repeated.sum():,} rows repeat an earlier row's time at a step of "
@@ -157,6 +160,12 @@ def _time(table: Table, recipe: Recipe, selection: Selection) -> tuple[np.ndarra
             )
         selection.drop(timeline.repeated, "an earlier row has its time")
     return times, timeline
+
+
+def _copies(times: np.ndarray, series: np.ndarray, numbers: dict[str, np.ndarray]) -> int:
+    """Rows that repeat another's time and all its numbers, as where an export was appended twice."""
+    cells = np.column_stack([times.astype(np.int64), series, *numbers.values()])[~np.isnat(times)]
+    return len(cells) - len(np.unique(np.nan_to_num(cells, nan=np.inf), axis=0)) if numbers else 0
 
 
 def _day(moment: object) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +25,11 @@ class History:
     examples: Examples
 
     @classmethod
-    def read(cls, source: Source, recipe: Recipe, buyers: Statistics | None = None) -> Self:
+    def read(cls, source: Source, recipe: Recipe, buyers: Statistics | None = None) -> "History":
         """Weather is scaled by the buyer's statistics, so that a degree is the same to every company."""
         content = loading.read(source, recipe)
 
-        def scaled(statistics: Statistics | None) -> Self:
+        def scaled(statistics: Statistics | None) -> "History":
             prepared = loading.prepare(source, recipe, statistics, content=content)
             return cls(recipe, prepared.statistics, in_order(source, prepared.examples))
 
@@ -45,6 +45,11 @@ class History:
         return due_times(self.examples, self.recipe)
 
     @property
+    def times(self) -> np.ndarray:
+        assert self.examples.times is not None
+        return self.examples.times
+
+    @property
     def usage(self) -> np.ndarray:
         assert self.examples.truth is not None
         return self.examples.truth
@@ -53,11 +58,11 @@ class History:
     def past(self) -> np.ndarray:
         """Which rows are trained on."""
         since = np.datetime64(self.recipe.train_since or "0001")
-        return (self.due < np.datetime64(self.recipe.train_until)) & (self.examples.times >= since)
+        return (self.due < np.datetime64(self.recipe.train_until)) & (self.times >= since)
 
     @cached_property
     def test(self) -> np.ndarray:
-        return self.examples.times >= np.datetime64(self.recipe.train_until)
+        return self.times >= np.datetime64(self.recipe.train_until)
 
     @cached_property
     def train(self) -> Examples:
@@ -85,11 +90,12 @@ def due_times(examples: Examples, recipe: Recipe) -> np.ndarray:
 
 
 def take(examples: Examples, rows: np.ndarray | slice) -> Examples:
-    arrays = {name: value for name, value in vars(examples).items() if isinstance(value, np.ndarray)}
-    return replace(examples, **{name: array[rows] for name, array in arrays.items()})
+    cut: dict[str, Any] = {name: each[rows] for name, each in vars(examples).items() if isinstance(each, np.ndarray)}
+    return replace(examples, **cut)
 
 
 def in_units(model: Model, examples: Examples) -> np.ndarray:
+    assert examples.offset is not None
     return np.clip(model(examples.x)[:, 0].astype(np.float64) * examples.scale + examples.offset, *examples.bounds)
 
 

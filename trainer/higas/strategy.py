@@ -48,11 +48,11 @@ class Strategy:
 
     def blur(self, part: float, secret: bytes, before: np.datetime64) -> None:
         """Add noise of this part of each column's spread before a time. A row's noise follows from the row's time."""
-        size = 4 * len(self.names)
+        spread = part * self._values[: max(int((self.times < before).sum()), 1)].std(0)
+        size, secret = 4 * len(self.names), secret + spread.tobytes()  # the same noise at two sizes could be cancelled
         keyed = b"".join(hashlib.shake_256(secret + time.tobytes()).digest(size) for time in self.times)
         uniform = np.frombuffer(keyed, "<u4").reshape(self._values.shape) / 2**32 - 0.5
-        early = self._values[: max(int((self.times < before).sum()), 1)]
-        self._values, self._blur = self._values + part * math.sqrt(12) * early.std(0) * uniform, part
+        self._values, self._blur = self._values + math.sqrt(12) * spread * uniform, part
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ def draft(companies: list[Member], target: str | None = None, test_since: str | 
     distinct, own = distinct[~np.isnat(distinct)], np.unique(times[0])
     if not (step := usual_step(own, np.zeros(len(own)))):
         raise InputError(f"the rows of {companies[0].source.path} are not evenly spaced in time; resample them")
-    since = Source.parse({"path": ".", "since": test_since}, "--test-since").since or _cut(distinct).item()
+    since: Any = Source.parse({"path": ".", "since": test_since}, "--test-since").since or _cut(distinct).item()
     seconds, cycle = step_seconds(step), season(step)
     data = {
         "validation": "validation.csv",

@@ -47,7 +47,7 @@ def measure(widths: tuple[int, int]) -> dict[str, tuple[Any, int]]:
             used[" ".join(line.split()[: 1 + line.startswith("task")])] = command(stage, line)
             if "init" in line:  # out of reach, so that both rounds are played
                 document: Any = tomlkit.parse((stage.home / "task.toml").read_text())
-                document["market"]["target"] = 1.0
+                document["market"].update(target=1.0, round_time="1h", decide_time="1h")
                 (stage.home / "task.toml").write_text(tomlkit.dumps(document))
         for name, process in processes(stage).items():
             role = name.partition("-")[0]

@@ -1,7 +1,7 @@
 """One Hi-GAS task by the commands, on simulated rows, with each party a process. The tests follow its course.
 
-seller-1 has three stations, the last of which reports at random. seller-2's one station goes silent. seller-3 joins
-with a split and is never heard of again. seller-4 has no stations, and seller-5 has shuffled its labels.
+seller-1 has three stations, the last of which reports at random. seller-2's one station goes silent. seller-3 goes
+silent too, before it allots. seller-4 has no stations, and seller-5 has shuffled its labels.
 """
 
 import re
@@ -44,7 +44,7 @@ class Hierarchy(Trade):
         draft.write_validation(folder)
         market = {"budget": 1000, "target": 0, "least_gain": 0.005, "guaranteed": 1, "rounds": 3, "stake": STAKE}
         market |= {"committee": ["aggregator-1"], "allow": COMPANIES, "max_sellers": 5, "per_round": 5}
-        self.document = draft.document | {"higas": {"rule": "paper", "forecast_price": 0.01}, "market": market}
+        self.document = draft.document | {"higas": {"forecast_price": 0.01}, "market": market}
 
     def publish_with(self, **market):
         (path := self.folder / "task.toml").write_text(
@@ -116,15 +116,13 @@ def settled(world):
     world.company("seller-2", SILENT, patience=0)
     world.company("seller-3", ORPHAN)
     world.until(lambda: len(world.task(world.number).seats) == 3)
-    for name in (SILENT, "seller-1"):
+    for name in (SILENT, ORPHAN, "seller-1"):
         world.kill(name)
     for name in COMPANIES[3:]:
         world.company(name)
     world.company("seller-1", RANDOM, B, A)
-    world.until(lambda: "posted round 2" in world.log("seller-3"))
+    world.until(lambda: "nothing answers" in world.log("seller-3"))
     world.kill("seller-3")
-    world.until(lambda: len(world.task(world.number).round.posts) >= 4 and world.task(world.number).round.number == 3)
-    world.skip(3601)
     for name in ("seller-1", "seller-2", "seller-4", "seller-5"):
         world.ends(name)
     world.until(lambda: all("claimed" in world.log(name) for name in (A, B)))
@@ -135,11 +133,11 @@ def test_balances_match_the_report_at_both_levels_and_shuffled_labels_earn_nothi
     report, companies = settled.report()
     assert 1000 * TOKEN - 5 < report["earned"] == sum(company["tokens"] for company in companies.values())
     assert companies["seller-5"]["tokens"] == 0 and not companies["seller-5"]["counted"]
-    assert min(companies[name]["r_model"] for name in COMPANIES[:3]) > 50 * TOKEN
+    assert min(companies[name]["tokens"] for name in COMPANIES[:3]) > 50 * TOKEN
     for name in ("seller-1", "seller-2", "seller-4", "seller-5"):
         assert settled.gain(name) == companies[name]["kept"]
         assert companies[name]["tokens"] / report["earned"] == pytest.approx(
-            companies[name]["shares"]["paper"], abs=1e-6
+            companies[name]["shares"]["shapley"], abs=1e-6
         )
     first = companies["seller-1"]
     paid = [station["tokens"] for station in first["stations"]]
@@ -195,7 +193,6 @@ def test_a_notice_costs_a_station_no_voucher_and_returns_the_rest(settled):
 
 
 def test_every_token_leaves_whoever_went_silent(settled):
-    settled.kill(ORPHAN)
     assert "did not answer" in settled.report()[1]["seller-2"]["stations"][0]["note"]
     for lost in (settled.market.address, settled.devnet.profile.token):
         assert "never pass" in settled.refusal("higas", "claim", settled.number, "--account", SILENT, "--to", lost)

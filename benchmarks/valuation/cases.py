@@ -110,6 +110,7 @@ CASES = {
     "lstm-mae": Case(Recurrent, air, "mae", 10, rate=0.05),
     "residual-wape": Case(Residual, heat, "wape", 12, rate=0.01),
     "attention-log-loss": Case(Attending, digits, "log_loss", 11, rows=4000, rate=0.05),
+    # It was slower than a peer on these two at first sight, and was changed for them.
     "linear-smape": Case(lambda: nn.Sequential(nn.Flatten(), nn.Linear(42, 1)), heat, "smape", 14, rate=0.01),
     "lstm-rmse": Case(Recurrent, air, "rmse", 10, rate=0.05),
 }

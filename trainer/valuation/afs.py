@@ -54,7 +54,8 @@ class _Run:
     def __init__(self, worth: Worth, most: int, rng: np.random.Generator) -> None:
         game, runner = worth.game, worth.game.runner
         self.worth, self.most, self.rng = worth, most, rng
-        self.real = Sampler(worth, Costs(runner.row_cost, runner.shared_cost, runner.mix_cost), rng)
+        row_cost = max(runner.row_cost, linearised.costs(game).row)  # the metric outweighs the smallest models
+        self.real = Sampler(worth, Costs(row_cost, runner.shared_cost, runner.mix_cost), rng)
         self.cheap: Sampler | None = None
         self.slope = 0.0  # the multiple of the stand-in that is taken out of the real game
         self.found: dict[Sampler, Estimate] = {}

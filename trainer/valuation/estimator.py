@@ -64,6 +64,8 @@ class Analysis:
         self.step = max(1, _CHUNK // members[0].size)
         pairs = min(len(members), self.step) * members.shape[1]
         self.powers = _POWERS[: 1 if self.n > 128 else max(1, pairs // (8 * self.n))]
+        # With one slice no other draws cancel what sellers do in twos, so that is fitted too once there is evidence.
+        self.twos = np.triu_indices(self.n if slices == 1 and self.n <= 24 and pairs >= self.n**2 * 0.75 else 0, 1)
         self.of_stratum = np.eye(len(strata))[self.stratum]
         # The middle stratum lists each pair from one side only, so a constant there is not worth nothing.
         self.levels = self.of_stratum * [2 * stratum.sizes[0] < self.n for stratum in strata]
@@ -79,7 +81,18 @@ class Analysis:
         sizes = members @ np.ones((self.n, 1))
         centred = members - sizes / self.n
         levels = np.broadcast_to(self.levels, (len(members), *self.levels.shape))
-        return centred, np.concatenate([*(centred * self._effect(sizes, power) for power in self.powers), levels], -1)
+        first, second = self.twos
+        inside, outside = members / sizes, (1 - members) / (self.n - sizes)
+        twos = self.n * (inside[..., first] * inside[..., second] - outside[..., first] * outside[..., second])
+        ones = (centred * self._effect(sizes, power) for power in self.powers)
+        return centred, np.concatenate([*ones, twos, levels], -1)
+
+    def _values(self, coefficients: np.ndarray) -> np.ndarray:
+        """Shapley values, up to a constant, of the game with these coefficients on the features."""
+        n, sizes = self.n, np.arange(1, self.n)
+        ones, twos, _ = np.split(coefficients[:, 0], np.cumsum([len(self.powers) * n, len(self.twos[0])]))
+        worth_of_two = n * ((sizes - 1) / sizes**2).sum() / ((n - 1) * (n - 2))
+        return self.worth @ ones.reshape(-1, n) + worth_of_two * sum(np.bincount(side, twos, n) for side in self.twos)
 
     def _fit_all(self, features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flat = (array.reshape(1, -1, array.shape[-1]) for array in (features, targets))
@@ -106,7 +119,7 @@ class Analysis:
                 common, leverage = self._fit_all(features, residuals[..., :1])
                 kept -= leverage
             residuals[..., :1] -= features @ common
-            values[chunk, 0] = self.worth @ common[: len(self.powers) * n].reshape(-1, n)
+            values[chunk, 0] = self._values(common)
             if drawn > 1 and 2 * gaps.shape[1] >= n:
                 own, leverage = _ridge(features[..., :n], residuals, self.weight)
                 residuals -= features[..., :n] @ own

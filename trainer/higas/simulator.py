@@ -36,6 +36,8 @@ def write(folder: Path, companies: int, seed: int) -> None:
         hours = np.arange(HOURS)
         day = np.sin(2 * np.pi * (hours - 9) / 24)
         weather = rng.normal(5, 1) - 5 * np.sin(np.pi * hours / HOURS) + 3 * day + _drift(rng, 4, 0.98)
+        if plan.days < 7:  # so few days set a company's level, so the simulation makes them typical ones
+            weather[:-TEST_HOURS] += weather[-TEST_HOURS:].mean() - weather[kept][:-TEST_HOURS].mean()
         curve = 46 - 1.1 * weather - 8 * ((hours + 2) % 24 < 7)
         set_points = [curve + _drift(rng, 4, 0.8) for _ in plan.stations or range(UNLISTED)]
         for place, (true, set_point) in enumerate(zip(plan.stations, set_points, strict=False), 1):

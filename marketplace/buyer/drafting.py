@@ -19,7 +19,7 @@ DEVNET = {
 
 def task_text(draft: Draft, choices: Mapping[str, Any], *, devnet: bool) -> str:
     """`choices` are settings of [market]. Off a devnet, a committee that is not among them is left to fill in."""
-    settings = {"budget": 1000, "target": draft.target, "least_gain": draft.least_gain}
+    settings: dict[str, Any] = {"budget": 1000, "target": draft.target, "least_gain": draft.least_gain}
     settings |= (DEVNET if devnet else {}) | dict(choices)
     offer = Offer.parse({"committee": ["nobody yet"]} | settings, "the options")
     table = commented(offer, Offer.model_fields)

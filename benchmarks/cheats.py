@@ -102,17 +102,21 @@ def turning(cheat, after):
     return turncoat
 
 
-def disguised_replay(rows, rng):
-    """Stays away in the first round. Then it replays, with a little training on shuffled labels in place of noise."""
-    (replayer,), (junk,) = replay()(rows, rng), WORTHLESS["shuffled labels"](rows, rng)
+def disguised_replay(part):
+    """Stays away in the first round. Then it replays, with training on shuffled labels in place of noise."""
 
-    def seller(model, seed):
-        step, disguise = replayer(model, seed).delta, junk(model, seed).delta
-        if not norm(step):
-            raise InputError("it posted nothing")
-        return Update(len(rows), add(step, scale(disguise, 0.4 * norm(step) / norm(disguise))))
+    def cheat(rows, rng):
+        (replayer,), (junk,) = replay()(rows, rng), WORTHLESS["shuffled labels"](rows, rng)
 
-    return [seller]
+        def seller(model, seed):
+            step, disguise = replayer(model, seed).delta, junk(model, seed).delta
+            if not norm(step):
+                raise InputError("it posted nothing")
+            return Update(len(rows), add(step, scale(disguise, part * norm(step) / norm(disguise))))
+
+        return [seller]
+
+    return cheat
 
 
 WORTHLESS = {
@@ -138,7 +142,8 @@ UNCAUGHT = {
     "update times 1.8": scaled(1.8),
     "1.9 times the samples": scaled(1, samples=1.9),
     "trained again under 3 keys": lambda rows, rng: [honest(rows)] * 3,
-    "replay disguised by junk training": disguised_replay,
+    "replay disguised by 40% junk training": disguised_replay(0.4),
+    "replay disguised by 100% junk training": disguised_replay(1),
     "honest for 3 rounds, then opposite": turning(scaled(-1), after=3),
     "split over 3 keys": lambda rows, rng: [honest(part) for part in by_ratio(rows, [1, 1, 1], rng)],
 }

@@ -16,7 +16,7 @@ from trainer.simulation import honest, opened
 
 CASES = {  # sellers, rows of each, validation rows, the MLP's hidden layers
     "many": (200, 300, 5000, [128]),
-    "large": (10, 640, 1000, [3000, 2900]),
+    "large": (5, 640, 1000, [3000, 2900]),
 }
 
 

@@ -23,6 +23,7 @@ from trainer.verdict import WHOLE, Finding, Verdict
 OVERSIZED = 10_000  # times the median length
 CLIPPED_TO = math.sqrt(2)  # the length that twice the median's steps would give
 FAR_BELOW = 0.25  # of the median seller's figure
+NEWCOMER_NOVELTY = 0.5  # of the median seller's, until one of a seller's updates has been used
 LIKE_NOISE, LIKE_PERTURBED = 1.6, 2.5  # kinship of an update, and of its difference from one that is near
 NEAR = 0.2  # radians between two updates' effects on the predictions
 NEAR_OF_USUAL = 0.4  # of that angle between other sellers
@@ -99,7 +100,8 @@ class _Screening:
         usual_novelty, usual_kin = median(novelty), median(kin)
         noise_shows = whole.shape[1] >= 2 * SHORTEST_PIECE and len(seats) > 2
         for seat, own_novelty, own_kin in zip(seats, novelty, kin, strict=True):
-            replay = min(_over(usual_novelty, FAR_BELOW), _over(FAR_BELOW * usual_novelty, own_novelty))
+            least = (FAR_BELOW if self.state.records.get(seat, Record()).used else NEWCOMER_NOVELTY) * usual_novelty
+            replay = min(_over(usual_novelty, FAR_BELOW), _over(least, own_novelty))
             self.fresh[seat] = _over(own_kin, LIKE_NOISE) if noise_shows else math.inf
             noise = min(
                 -self.fresh[seat],

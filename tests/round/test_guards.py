@@ -118,6 +118,13 @@ def test_honest_sellers_are_not_touched_once_training_has_converged(digits, slop
     assert [record.used for record in state.records.values()] == [15] * 6
 
 
+def test_a_lightly_disguised_replay_earns_nothing_and_an_honest_late_seller_is_paid(digits, cheats):
+    assert shares(beside_five(digits, cheats.disguised_replay(0.25)))[5] == 0
+    turns = iter([cheats.scaled(np.nan)(digits.rows[5], None)[0], *[honest(digits.rows[5])] * 2])
+    state = digits.after([*digits.sellers(5), lambda model, seed: next(turns)(model, seed)])
+    assert state.records[5].used == 2 and shares(state)[5] > 0.08
+
+
 def test_a_seller_that_turns_bad_stops_earning(digits, cheats):
     turncoat = cheats.turning(cheats.scaled(-10), after=1)(digits.rows[5], None)
     state = digits.after(digits.sellers(5) + turncoat)

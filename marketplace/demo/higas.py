@@ -64,7 +64,7 @@ def write_task(out: Path, draft: Draft, cast: Cast, rule: str, rounds: int) -> P
     }
     path.write_text(tomlkit.dumps(document), encoding="utf-8")
     least_gain = float(f"{1.1 * rules.noise_floor(rules.start(Job.from_file(path))):.3g}")
-    market = {"budget": 1000, "target": 0, "least_gain": least_gain, "guaranteed": 1, "rounds": rounds}
+    market: dict[str, Any] = {"budget": 1000, "target": 0, "least_gain": least_gain, "guaranteed": 1, "rounds": rounds}
     market |= {"committee": COMMITTEE, "allow": list(cast.companies), "min_sellers": count, "max_sellers": count}
     path.write_text(tomlkit.dumps(document | {"market": market}), encoding="utf-8")
     return path
@@ -117,8 +117,8 @@ class Demo:
         policy = stage.home / "policy.toml"
         policy.write_text("version = 1\nleast_sellers = 1\n")  # one user holds every file
         for company, member in cast.companies.items():
-            stations = [f"--station={name}@{self._endpoint(name)}" for name in cast.stations[company]]
-            stage.start(company, "higas", "company", number, "--policy", policy, *stations, *_options(member.source))
+            served = [f"--station={name}@{self._endpoint(name)}" for name in cast.stations[company]]
+            stage.start(company, "higas", "company", number, "--policy", policy, *served, *_options(member.source))
         count = len(cast.companies)
         click.echo(f"task {number}: started {count} companies and {len(cast.everyone) - count} stations", err=True)
 

@@ -45,7 +45,8 @@ class Company(Seller):
         self._number, self._stations, self._patience = number, dict(stations), patience
         self._spec, self._settings = terms_of(self.library, self.market.task(number))
         self._source = Source(**policy.data[0].model_dump(include=set(Source.model_fields)))
-        self.shelf, self._site, self._give_up_at = Shelf(party, number), None, NEVER
+        self.shelf, self._give_up_at = Shelf(party, number), NEVER
+        self._site: Site | None = None
         self._signals: dict[int, Signal] = {}
         self._bytes = 0
 

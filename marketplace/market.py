@@ -18,6 +18,13 @@ from trainer.errors import InputError
 CONTRACT_VERSION = 1
 CONFIRMATIONS = 2  # unless the profile says otherwise, or the chain is one for development
 REORGANISED = "the chain is being reorganised; try again"
+ATTEMPTS = 4  # at reading a task
+
+
+class _Inconsistent(Unavailable):
+    def __init__(self, number: int, published_in: int) -> None:
+        super().__init__(f"the node's events and state of task {number} differ; try again, or another --rpc")
+        self.published_in = published_in
 
 
 class Market:
@@ -79,6 +86,17 @@ class Market:
             time.sleep(0.05 if self.development else 2)
 
     def task(self, number: int) -> Task:
+        for attempt in range(ATTEMPTS - 1):
+            try:
+                return self._task(number)
+            except _Inconsistent as error:
+                time.sleep(0.1)  # a node's logs and state can be out of step while it takes in a block
+                if attempt == ATTEMPTS - 2:  # the node left out an event, so the task's are all fetched again
+                    self.index.rewind(error.published_in)
+                self.sync()
+        return self._task(number)
+
+    def _task(self, number: int) -> Task:
         with self.index.frozen():
             revision = self.index.revision(number) if 0 < number < 2**63 else None
             if revision is None:
@@ -124,7 +142,7 @@ class Market:
             events = self.index.events(number)
             moved = self.index.revision(number) != revision
         if moved:
-            return self.task(number)
+            return self._task(number)
         reply = stored or bytes.fromhex(
             self.chain.rpc("eth_call", {"to": call.to, "data": "0x" + call.data.hex()}, hex(tip.number))[2:]
         )
@@ -135,7 +153,6 @@ class Market:
             if self.chain.block(tip.number).hash != tip.hash:
                 raise Unavailable(REORGANISED)
             if counts != (progress.round, progress.posted, progress.seats, progress.members):
-                self.index.rewind(events[0].block)  # the node left out an event, so they are all fetched again
-                raise Unavailable(f"the node's events and state of task {number} differ; try again, or another --rpc")
+                raise _Inconsistent(number, events[0].block)
             self.index.remember(name, reply)
         return task

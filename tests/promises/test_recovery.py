@@ -11,7 +11,7 @@ from marketplace.abi import erc20
 from marketplace.aggregator.referee import Referee
 from marketplace.chain import Chain
 from marketplace.devnet import tools
-from marketplace.errors import Refused, Unavailable
+from marketplace.errors import Refused
 from marketplace.library import is_outage
 from marketplace.market import Market
 from marketplace.wallet import GWEI
@@ -166,9 +166,7 @@ def test_an_event_that_the_node_left_out_is_fetched_again(module_rig, tmp_path, 
     for name in rig.sellers:
         HandSeller(rig, name).join(task)
     market.sync()
-    with pytest.raises(Unavailable, match="differ"):
-        market.task(task.id)
-    market.sync()
+    assert len(market.index.events(task.id)) == 3
     assert len(market.task(task.id).seats) == 3
 
 

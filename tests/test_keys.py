@@ -53,7 +53,7 @@ def test_accounts_are_listed_without_a_password_and_found_by_name_or_address(mon
         keys.address_of(ADDRESS.replace("E", "e", 1))
 
 
-@pytest.mark.parametrize("secret", [KEY, f"0x{KEY}\r\n", json.dumps(keystore())])
+@pytest.mark.parametrize("secret", [KEY, f"0x{KEY}\r\n", json.dumps(keystore())], ids=["hex", "0x", "keystore"])
 def test_a_key_or_keystore_is_imported_from_a_file_or_standard_input(tmp_path, monkeypatch, secret):
     (tmp_path / "secret").write_text(secret)
     for source in ([], ["--file", tmp_path / "secret"]):

@@ -27,6 +27,7 @@ log = logging.getLogger("fedmarket")
 NEVER = math.inf
 THREADS = 32
 LONGEST_RETRY = 30
+LEISURE = 2  # seconds within which it looks at unhurried events all the same
 CONFIRMATION_PATIENCE = 120  # seconds after which a transaction that the market does not show counts as dropped
 
 
@@ -59,6 +60,7 @@ class Watch:
 
 class Daemon(ABC):
     enrolment: str  # the event by which this role takes part
+    unhurried: frozenset[str] = frozenset()  # events that ask nothing of this role at once
 
     def __init__(self, party: Party, pay_to: str | None = None) -> None:
         self.party, self.market, self.library, self.address = party, party.market, party.library, party.address
@@ -117,7 +119,8 @@ class Daemon(ABC):
                 except InputError as error:
                     if problem != (problem := str(error)):
                         log.warning("%s", problem)
-                self._stirred.wait(pause if problem else pause / 5)
+                working = self._watches and all(watch.busy for watch in self._watches.values())
+                self._stirred.wait(longest if working else pause if problem else pause / 5)  # a step's end stirs it
 
     def stop(self) -> None:
         self._stopped.set()
@@ -125,6 +128,10 @@ class Daemon(ABC):
 
     def _next_wake(self) -> float:
         return min((watch.wake_at for watch in self._watches.values() if not watch.busy), default=NEVER)
+
+    def _can_wait(self, number: int, watch: Watch) -> bool:
+        news = self.market.index.names_since(number, watch.revision or 0)
+        return bool(news) and news <= self.unhurried
 
     def _dispatch(self, threads: ThreadPoolExecutor) -> None:
         index, now = self.market.index, self.market.clock()
@@ -135,6 +142,8 @@ class Daemon(ABC):
         for number in pending:
             watch, tip, revision = self._watches[number], index.tip, index.revision(number)
             unconfirmed = tip and tip.number < watch.after_block and now < watch.stepped_at + CONFIRMATION_PATIENCE
+            if not watch.busy and watch.revision not in (None, revision) and self._can_wait(number, watch):
+                watch.revision, watch.wake_at = revision, min(watch.wake_at, now + LEISURE)
             # A transaction's block can be confirmed with nothing changed, if a reorganisation dropped it.
             unchanged = watch.revision == revision and now < watch.wake_at and not watch.after_block
             if watch.busy or unconfirmed or unchanged or revision is None:

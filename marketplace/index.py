@@ -84,6 +84,9 @@ class Index:
     def registrations(self) -> list[Event]:
         return self._events("name = 'Registered'")
 
+    def names_since(self, task: int, revision: int) -> set[str]:
+        return {row[0] for row in self._rows("SELECT name FROM events WHERE task = ? AND id > ?", task, revision)}
+
     def revision(self, task: int) -> int | None:
         """A number that changes whenever the task's events do."""
         return self._rows("SELECT max(id) FROM events WHERE task = ?", task)[0][0]

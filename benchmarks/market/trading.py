@@ -79,4 +79,4 @@ def timed_trade(stage: Stage, buyer: Party, path: Path) -> Timed:
         if task.lines and all(line.claimed_to or not line.amount for line in task.lines[:-1]):
             return Timed(task, since - started, phases, cpu_seconds(stage) - before)
         stage.check()
-        time.sleep(0.05)  # the daemons keep the shared index fresh, so looking costs the chain nothing
+        time.sleep(0.1)  # the daemons keep the shared index fresh, so looking costs the chain nothing

@@ -45,6 +45,7 @@ class Bench(NamedTuple):
 
 class Seller(Daemon):
     enrolment = "Joined"
+    unhurried = frozenset({"Joined", "Accepted", "Posted", "Proposed", "Endorsed", "Claimed"})
     higas = False  # which kind of task it joins
 
     def __init__(self, party: Party, policy: Policy, *, device: str = "cpu") -> None:

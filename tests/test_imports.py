@@ -70,3 +70,19 @@ def test_commands_that_only_use_the_chain_load_no_torch(anvil, tmp_path):
         commands += ["task watch {}", "earnings --account buyer", "claim --account buyer", "doctor"]
         loaded = loaded_by([command.format(number) for command in commands], trade.home)
     assert "marketplace.market" in loaded and "torch" not in loaded
+
+
+def test_on_a_devnet_a_daemon_limits_its_threads_before_torch_loads(anvil):
+    script = """
+import sys
+from marketplace import cli
+from marketplace.cli import serving
+serving.serve = lambda daemon: print(sys.modules["torch"].get_num_threads())
+cli.main(sys.argv[1:])
+"""
+    seller = ["trainer", "run", "--account", "seller-1", "--data", __file__]
+    for command in (seller, ["aggregator", "run", "--account", "aggregator-1"]):
+        done = subprocess.run(
+            [sys.executable, "-c", script, *command], env={"FEDMARKET_HOME": str(anvil.folder)}, capture_output=True
+        )
+        assert done.stdout == b"1\n", done.stderr

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marketplace.cli.options import open_party
+from marketplace.cli.serving import share_cores
 from marketplace.party import Party
 from marketplace.profile import Profile
 from marketplace.seller.policy import DataSet, Policy
@@ -34,6 +35,7 @@ def open_seller(
         named = "max_fee_gwei" in profile.model_fields_set
         cap = min(policy.max_fee_gwei, profile.max_fee_gwei) if named else policy.max_fee_gwei
         profile = profile.model_copy(update={"max_fee_gwei": cap})
+    share_cores(profile)
     party = open_party(profile)
 
     from trainer.devices import resolve

@@ -10,11 +10,18 @@ from marketplace.cli.output import plain
 
 if TYPE_CHECKING:
     from marketplace.daemon import Daemon
+    from marketplace.profile import Profile
 
 
 class _OneLine(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return plain(super().formatMessage(record))
+
+
+def share_cores(profile: "Profile") -> None:
+    """Call before torch loads. A devnet's daemons all run on one machine, where more threads only get in the way."""
+    if profile.devnet:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def serve(daemon: "Daemon") -> None:

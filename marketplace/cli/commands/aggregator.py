@@ -71,9 +71,10 @@ def run(
 
     It registers first if need be. On a devnet, the devnet's own accounts are trusted by default.
     """
-    from marketplace.cli.serving import serve
+    from marketplace.cli.serving import serve, share_cores
     from marketplace.trust import Trust
 
+    share_cores(profile)
     party = open_party(profile)
     buyers = Trust(trust, party.market.chain, "buyer")
     if buyers.anyone and max_bond is None:  # a stranger could set any bond, and a deadline that nobody can meet

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+import tomlkit
 import torch
 from safetensors.torch import load_file
 
@@ -24,10 +25,16 @@ def trade(anvil, mnist, tmp_path_factory):
         yield opened
 
 
-@pytest.mark.parametrize(("build", "own"), [("residual_cnn", user_models.ResidualCNN), ("lstm", user_models.RowLSTM)])
-def test_a_users_model_is_trained_and_loads_into_its_own_class(trade, build, own):
+# Each run has fresh keys, and so other batches. The LSTM needs more epochs to clear the bar whatever they are.
+@pytest.mark.parametrize(
+    ("build", "own", "epochs"), [("residual_cnn", user_models.ResidualCNN, 1), ("lstm", user_models.RowLSTM, 6)]
+)
+def test_a_users_model_is_trained_and_loads_into_its_own_class(trade, build, own, epochs):
     model = f"{user_models.__file__}:{build}"
     trade.run("task", "init", "--data", "validation.npz", "--model", model, "--sellers", 3, "--rounds", 2, "--force")
+    document = tomlkit.parse((trade.folder / "task.toml").read_text())
+    document["training"]["epochs"] = epochs
+    (trade.folder / "task.toml").write_text(tomlkit.dumps(document))
     task = trade.finish(trade.publish("task.toml"))
     fetched = trade.run("task", "fetch", task.id, "--onnx", "model.onnx", "--force", "--account", "buyer", "--json")
 

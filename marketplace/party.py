@@ -61,7 +61,7 @@ class Party:
 
 
 def owed(task: Task, payee: str) -> list[Line]:
-    return [line for line in task.lines if line.payee == payee and line.amount and line.claimed_to is None]
+    return [line for line in task.unclaimed if line.payee == payee]
 
 
 def closing(market: Market, task: Task) -> Call:

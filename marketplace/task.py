@@ -148,6 +148,10 @@ class Task:
         return [played.decision for played in self.rounds if played.decision]
 
     @property
+    def unclaimed(self) -> list[Line]:
+        return [line for line in self.lines if line.amount and line.claimed_to is None]
+
+    @property
     def closable_since(self) -> int | None:
         """From when anyone may settle or cancel it."""
         closes_at = self.progress.closes_at

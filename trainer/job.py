@@ -11,10 +11,12 @@ from pydantic import Field
 from trainer import data, models, tensors
 from trainer.checkpoint import Checkpoint
 from trainer.data.examples import Examples
+from trainer.data.recipe import Recipe
 from trainer.data.settings import DataSettings
 from trainer.errors import InputError
 from trainer.higas.settings import HigasSettings
 from trainer.metrics import MetricName
+from trainer.models.graph import Graph
 from trainer.models.settings import ModelSettings
 from trainer.schema import Schema, read_toml
 from trainer.spec import MAX_JOB_BYTES, MAX_SAMPLES, MAX_SCORING_FLOPS, Spec, ValuationSettings
@@ -38,6 +40,10 @@ class TaskFile(Schema):
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls.parse(read_toml(path), str(path))
+
+    def spec(self, recipe: Recipe, graph: Graph, source: str) -> Spec:
+        public = {name: getattr(self, name) for name in ("metric", "min_samples", "training", "valuation", "higas")}
+        return Spec.parse(public | {"recipe": recipe, "graph": graph}, source)
 
 
 class _Header(Schema):
@@ -66,8 +72,7 @@ class Job:
     def from_task(cls, task: TaskFile, base_dir: Path) -> Self:
         recipe, statistics, validation = data.fit(task.data, base_dir)
         graph, weights = models.create(task.model, recipe, base_dir)
-        public = {name: getattr(task, name) for name in ("metric", "min_samples", "training", "valuation", "higas")}
-        spec = Spec.parse(public | {"recipe": recipe, "graph": graph}, "the task file")
+        spec = task.spec(recipe, graph, "the task file")
         return cls(spec, Checkpoint(spec, statistics, weights), validation)
 
     def dumps(self) -> bytes:

@@ -121,7 +121,7 @@ def _follow(stage: Stage, buyer: Party, number: int) -> tuple[Task, list[float]]
         decided += [time.monotonic()] * (len(task.decisions) - len(decided))
     buyer.claim(task)
     until = time.monotonic() + CLAIM_SECONDS
-    while any(line.amount and not line.claimed_to for line in task.lines):
+    while task.unclaimed:
         if time.monotonic() > until:
             raise InputError(f"the daemons did not claim within {CLAIM_SECONDS} s; run the demo again")
         _pause(stage, buyer.market)

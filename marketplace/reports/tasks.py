@@ -130,7 +130,7 @@ def waiting_for(task: Task) -> str:
             votes = max((len(motion.copies) for motion in task.round.standing), default=0)
             return f"the decision {f'of round {number}' if number else 'to open'} ({votes} of {terms.quorum} votes)"
         case Phase.CLOSED:
-            unclaimed = sum(1 for line in task.lines if line.amount and line.claimed_to is None)
+            unclaimed = len(task.unclaimed)
             return f"claims ({unclaimed} left)" if unclaimed else "nothing"
     return f"anyone to {'settle' if task.decisions else 'cancel'} it"
 
@@ -183,7 +183,7 @@ def _awaited(task: Task) -> list[str]:
             return [task.seats[seat].seller for seat in task.drawn(task.round.number) if seat not in task.round.posts]
         case Phase.DECIDING:
             return [member for member in task.duty() if member not in task.round.voters]
-    return list(dict.fromkeys(line.payee for line in task.lines if line.amount and line.claimed_to is None))
+    return list(dict.fromkeys(line.payee for line in task.unclaimed))
 
 
 def _wants(recipe: Recipe, least: int) -> str:

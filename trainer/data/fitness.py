@@ -34,8 +34,7 @@ def read_demands(path: Path, *, run_model: bool) -> Demands:
     if task.model.architecture not in BUILT_IN and not run_model:
         return Demands(recipe, task.min_samples, None)
     graph, _ = models.create(task.model.model_copy(update={"weights": None}), recipe, path.parent)
-    public = {name: getattr(task, name) for name in ("metric", "min_samples", "training", "valuation")}
-    return Demands(recipe, task.min_samples, Spec.parse(public | {"recipe": recipe, "graph": graph}, str(path)))
+    return Demands(recipe, task.min_samples, task.spec(recipe, graph, str(path)))
 
 
 def check(source: Source, demands: Demands) -> dict[str, Any]:

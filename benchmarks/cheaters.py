@@ -11,8 +11,8 @@ import scenarios
 import torch
 from cheats import INFLATED, UNCAUGHT, WORTHLESS, invented
 
-from trainer.metrics import named
-from trainer.simulation import honest, opened
+from trainer.base.metrics import named
+from trainer.workflows.simulation import honest, opened
 
 SELLERS = 6
 MNIST_ROWS = 2000  # a seller

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from scenarios import by_ratio
 
-from trainer.averaging import norm
-from trainer.errors import InputError
-from trainer.simulation import honest
-from trainer.update import Update
+from trainer.base.errors import InputError
+from trainer.round.averaging import norm
+from trainer.task.update import Update
+from trainer.workflows.simulation import honest
 
 
 def noise_like(delta, length, seed):

@@ -23,7 +23,7 @@ import requests
 
 from marketplace.cli.output import print_table
 from marketplace.devnet import Devnet
-from marketplace.task import Task
+from marketplace.protocol.task_state import Task
 from tests.dashboard.script import Script, strangers
 
 REPEATS = 20

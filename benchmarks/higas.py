@@ -16,10 +16,10 @@ import eth_account
 import numpy as np
 
 from marketplace.cli.output import print_table
-from marketplace.higas.desk import Desk
 from marketplace.higas.protocol import Remote
+from marketplace.higas.station.server import Desk
 from marketplace.higas.wire import Endpoint
-from marketplace.keys import Account
+from marketplace.home.keystore import Account
 from tests.higas import federation
 from tests.higas.federation import federate, job_for, rewritten, since
 from tests.higas.local import Plain, fit, fitting_of, forecasts

@@ -15,12 +15,12 @@ import numpy as np
 import scenarios
 import torch
 
-from trainer.averaging import averaged, sample_weights
-from trainer.job import Job
-from trainer.round import advance, appraise, reward
-from trainer.simulation import honest, opened, play, retrained_statements
+from trainer.round.averaging import averaged, sample_weights
+from trainer.round.transitions import advance, appraise, reward
+from trainer.round.verdict import WHOLE
+from trainer.task.bundle import Job
 from trainer.valuation import hoeffding_permutations
-from trainer.verdict import WHOLE
+from trainer.workflows.simulation import honest, opened, play, retrained_statements
 
 SELLERS = 5
 METHODS = {"single-cal": "Single-Cal", "multi-cal": "Multi-Cal", "tmc": "AFS, TMC", "afs": "AFS, default"}

@@ -51,7 +51,7 @@ def write_files(data: Path, folder: Path) -> None:
 
 
 def write_model(folder: Path) -> None:
-    from trainer.job import Job
+    from trainer.task.bundle import Job
 
     (folder / "model.safetensors").write_bytes(Job.from_file(folder / "task.toml").checkpoint.dumps())
 
@@ -61,9 +61,9 @@ def memory(field: str) -> int:
 
 
 def measure_load(folder: Path, name: str) -> tuple[int, float, int, int]:
-    from trainer.checkpoint import read_header
     from trainer.data import load
     from trainer.data.source import Source
+    from trainer.task.checkpoint import read_header
 
     header = read_header((folder / "model.safetensors").read_bytes())
     load(Source(path=folder / "small.csv"), header.spec.recipe, header.statistics)  # imports

@@ -10,9 +10,9 @@ import numpy as np
 import scenarios
 import torch
 
-from trainer.job import Job
-from trainer.round import advance, appraise, reward
-from trainer.simulation import honest, opened
+from trainer.round.transitions import advance, appraise, reward
+from trainer.task.bundle import Job
+from trainer.workflows.simulation import honest, opened
 
 CASES = {  # sellers, rows of each, validation rows, the MLP's hidden layers
     "many": (200, 300, 5000, [128]),

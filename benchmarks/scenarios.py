@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from trainer import data
+from trainer.base.schema import read_toml
 from trainer.data.examples import Examples
 from trainer.data.source import Source
-from trainer.job import Job, TaskFile
-from trainer.round import appraise, reward
-from trainer.schema import read_toml
-from trainer.simulation import play
+from trainer.round.transitions import appraise, reward
+from trainer.task.bundle import Job, TaskFile
+from trainer.workflows.simulation import play
 
 ROOT = Path(__file__).resolve().parents[1]
 BUYER = "Wanshouxigong"

@@ -20,15 +20,15 @@ from pathlib import Path
 
 import psutil
 
-from marketplace.audit import audit
 from marketplace.devnet import Devnet
-from marketplace.task import Task
-from marketplace.terms import Phase
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
+from marketplace.roles.audit import audit
 from tests.promises.actors import BAD_POSTS, LIES, HandMember, HandSeller
 from tests.promises.proxy import HostedNode
 from tests.promises.rig import DAY, SENDS, Rig
 from tests.trading import MEMBERS
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 LIAR, CHEAT = "aggregator-1", "seller-4"
 MORTAL = ["aggregator-1", "aggregator-2", "seller-1", "seller-2"]

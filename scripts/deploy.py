@@ -3,7 +3,7 @@
 from brownie import accounts, project
 from brownie._config import CONFIG
 
-from marketplace.deployment import Deployment, plan
+from marketplace.ethereum.deployment import Deployment, plan
 
 
 def main(account: str | None = None) -> Deployment:

@@ -11,7 +11,7 @@ import solcx
 import yaml
 
 from marketplace.devnet import tools
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 ROOT = Path(__file__).resolve().parent.parent
 MAX_CODE_BYTES = 24_576  # EIP-170

@@ -10,14 +10,16 @@ import pytest
 import requests
 from eth_utils import keccak
 
-from marketplace import chain as chain_module
-from marketplace import keys, merkle, refusals
-from marketplace.abi import Contract, erc20, interface
-from marketplace.chain import Chain, NodeError
-from marketplace.errors import Refused, Unavailable
-from marketplace.profile import Profile
-from marketplace.tokens import MAX_AMOUNT, Token
-from trainer.errors import InputError
+from marketplace.ethereum import chain as chain_module
+from marketplace.ethereum import refusals
+from marketplace.ethereum.abi import Contract, erc20, interface
+from marketplace.ethereum.chain import Chain, NodeError
+from marketplace.ethereum.tokens import MAX_AMOUNT, Token
+from marketplace.home import keystore
+from marketplace.home.profile import Profile
+from marketplace.protocol import merkle
+from marketplace.protocol.errors import Refused, Unavailable
+from trainer.base.errors import InputError
 
 SECRET = "0123456789abcdef"
 
@@ -51,7 +53,7 @@ def revert(signature, types, *values):
 
 def test_calls_logs_and_refusals_read_alike_on_both_chains(devnet):
     chain, token = Chain(devnet.profile), devnet.profile.token
-    buyer = keys.address_of("buyer", devnet.folder)
+    buyer = keystore.address_of("buyer", devnet.folder)
     assert Token.at(chain, token) == (token, "FMT", 18)
 
     pages = chain.logs({"address": token}, 0, chain.block().number)

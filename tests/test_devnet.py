@@ -9,15 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from marketplace import deployment, keys
-from marketplace import profile as profiles
-from marketplace.abi import erc20
-from marketplace.chain import Chain
+from marketplace.client.ipfs import Storage
 from marketplace.devnet import Anvil, Devnet
 from marketplace.devnet.network import account_names
-from marketplace.profile import Profile
-from marketplace.storage import Storage
-from trainer.errors import InputError
+from marketplace.ethereum import deployment
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.chain import Chain
+from marketplace.home import keystore
+from marketplace.home import profile as profiles
+from marketplace.home.profile import Profile
+from trainer.base.errors import InputError
 
 COMMAND = [sys.executable, "-m", "marketplace", "devnet"]
 
@@ -40,11 +41,11 @@ def processes(folder):
 
 
 def tokens(devnet, name):
-    return Chain(devnet.profile).call(erc20(devnet.profile.token)("balanceOf", keys.address_of(name)))
+    return Chain(devnet.profile).call(erc20(devnet.profile.token)("balanceOf", keystore.address_of(name)))
 
 
 def mint(devnet, name, amount):
-    account = keys.load(name)
+    account = keystore.load(name)
     deployment.mint(Chain(devnet.profile), account, devnet.profile.token, account.address, amount)
 
 
@@ -53,7 +54,7 @@ def test_state_outlasts_a_restart_and_down_leaves_no_process(devnet, chain, opti
     first = command("up", "--sellers", "1", *options)
     assert (first["running"], first["chain"]) == (True, chain)
     assert {process.pid for process in processes(devnet.folder)} == {first["chain_pid"], first["ipfs_pid"]}
-    assert {name: tokens(devnet, name) for name in keys.names().values()} == dict.fromkeys(account_names(1), 10**24)
+    assert {name: tokens(devnet, name) for name in keystore.names().values()} == dict.fromkeys(account_names(1), 10**24)
     mint(devnet, "buyer", 7)
     file = Storage(first["ipfs"]).put(b"kept", "kept")
     Chain(devnet.profile).rpc("evm_increaseTime", 5000)
@@ -106,11 +107,11 @@ def test_up_mends_a_crash_and_erase_starts_afresh(devnet):
     assert tokens(devnet, "buyer") == 10**24
     assert Storage(mended.ipfs).version()
 
-    buyer = keys.address_of("buyer")
+    buyer = keystore.address_of("buyer")
     devnet.down(erase=True)
     assert (devnet.profile.rpc, processes(devnet.folder)) == (None, [])
     assert devnet.up("anvil", 0).market != mended.market
-    assert (keys.address_of("buyer"), tokens(devnet, "buyer")) == (buyer, 10**24)
+    assert (keystore.address_of("buyer"), tokens(devnet, "buyer")) == (buyer, 10**24)
 
 
 def test_a_failed_start_says_where_to_look_and_leaves_no_process(devnet):

@@ -3,9 +3,9 @@ import random
 import pytest
 from nacl.public import PrivateKey
 
-from marketplace import envelope
-from marketplace.envelope import HEAD, READER, digest, seal, unseal
-from trainer.errors import InputError
+from marketplace.protocol import envelope
+from marketplace.protocol.envelope import HEAD, READER, digest, seal, unseal
+from trainer.base.errors import InputError
 
 LABEL, PAYLOAD = "update 7 of seat 2", b"weights\nand more weights " * 8
 DIGEST = digest(LABEL, PAYLOAD)

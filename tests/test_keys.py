@@ -5,20 +5,20 @@ import eth_account
 import pytest
 from click.testing import CliRunner
 
-from marketplace import keys
 from marketplace.cli import fedmarket
-from trainer.errors import InputError
+from marketplace.home import keystore
+from trainer.base.errors import InputError
 
 KEY = "00" * 31 + "01"
 ADDRESS = "0x7E5F4552091A69125d5DfCb7b8C2659029395Bdf"
-STANDARD_COST = keys.SCRYPT_COST
+STANDARD_COST = keystore.SCRYPT_COST
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDMARKET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FEDMARKET_PASSWORD", "correct horse")
-    monkeypatch.setattr(keys, "SCRYPT_COST", 16)
+    monkeypatch.setattr(keystore, "SCRYPT_COST", 16)
     return tmp_path / "home"
 
 
@@ -31,7 +31,7 @@ def keystore(password="correct horse", **changes):
 
 
 def test_a_new_account_is_a_private_standard_keystore(home, monkeypatch):
-    monkeypatch.setattr(keys, "SCRYPT_COST", STANDARD_COST)
+    monkeypatch.setattr(keystore, "SCRYPT_COST", STANDARD_COST)
     shown = json.loads(account("new", "alice", "--json").stdout)
     path = home / "accounts/alice.json"
     stored = json.loads(path.read_text())
@@ -44,13 +44,13 @@ def test_a_new_account_is_a_private_standard_keystore(home, monkeypatch):
 
 def test_accounts_are_listed_without_a_password_and_found_by_name_or_address(monkeypatch):
     assert "No accounts yet" in account("list").stdout
-    keys.create("alice", secret=KEY.encode())
-    assert keys.load(ADDRESS.lower()).name == "alice"
+    keystore.create("alice", secret=KEY.encode())
+    assert keystore.load(ADDRESS.lower()).name == "alice"
     monkeypatch.delenv("FEDMARKET_PASSWORD")
     assert json.loads(account("list", "--json").stdout) == [{"name": "alice", "address": ADDRESS, "devnet": False}]
-    assert keys.address_of("alice") == keys.address_of(ADDRESS.lower()) == ADDRESS
+    assert keystore.address_of("alice") == keystore.address_of(ADDRESS.lower()) == ADDRESS
     with pytest.raises(InputError, match="fails its checksum"):
-        keys.address_of(ADDRESS.replace("E", "e", 1))
+        keystore.address_of(ADDRESS.replace("E", "e", 1))
 
 
 @pytest.mark.parametrize("secret", [KEY, f"0x{KEY}\r\n", json.dumps(keystore())], ids=["hex", "0x", "keystore"])
@@ -59,12 +59,12 @@ def test_a_key_or_keystore_is_imported_from_a_file_or_standard_input(tmp_path, m
     for source in ([], ["--file", tmp_path / "secret"]):
         monkeypatch.setenv("FEDMARKET_HOME", str(tmp_path / f"home-{len(source)}"))
         assert KEY not in account("import", "alice", *source, stdin=secret).output
-        assert keys.load("alice").address == ADDRESS
+        assert keystore.load("alice").address == ADDRESS
 
 
 def test_the_encryption_key_follows_from_the_signing_key_and_neither_shows(tmp_path):
-    first, second = (keys.create("alice", tmp_path / name, secret=KEY.encode()) for name in "ab")
-    assert first.box_key == second.box_key != keys.create("bob").box_key
+    first, second = (keystore.create("alice", tmp_path / name, secret=KEY.encode()) for name in "ab")
+    assert first.box_key == second.box_key != keystore.create("bob").box_key
     assert bytes(first.box_key).hex() != KEY
     assert repr(first) == "Account(name='alice', devnet=False)"
 
@@ -95,51 +95,51 @@ def test_a_key_on_the_command_line_is_refused_and_not_repeated(arguments):
 )
 def test_a_bad_secret_is_refused_and_nothing_is_stored(secret, cause):
     with pytest.raises(InputError, match=cause):
-        keys.create("alice", secret=(secret if isinstance(secret, str) else json.dumps(secret)).encode())
-    assert keys.entries() == []
+        keystore.create("alice", secret=(secret if isinstance(secret, str) else json.dumps(secret)).encode())
+    assert keystore.entries() == []
 
 
 @pytest.mark.parametrize("name", ["", "../alice", ".hidden", "a b", "0xabc", "a" * 33, "alice\n"])
 def test_a_bad_name_is_refused(name):
     with pytest.raises(InputError, match="account's name"):
-        keys.create(name)
+        keystore.create(name)
     with pytest.raises(InputError, match="account's name"):
-        keys.load(name)
+        keystore.load(name)
 
 
 def test_no_key_is_overwritten_or_stored_twice():
-    keys.create("alice", secret=KEY.encode())
+    keystore.create("alice", secret=KEY.encode())
     with pytest.raises(InputError, match="already an account named alice"):
-        keys.create("alice")
+        keystore.create("alice")
     with pytest.raises(InputError, match="already stored as alice"):
-        keys.create("bob", secret=KEY.encode())
-    assert keys.names() == {ADDRESS: "alice"}
+        keystore.create("bob", secret=KEY.encode())
+    assert keystore.names() == {ADDRESS: "alice"}
 
 
 def test_passwords(tmp_path, monkeypatch):
-    keys.create("alice", secret=KEY.encode())
+    keystore.create("alice", secret=KEY.encode())
     monkeypatch.setenv("FEDMARKET_PASSWORD", "wrong")
     with pytest.raises(InputError, match="wrong password for account alice"):
-        keys.load("alice")
+        keystore.load("alice")
 
     monkeypatch.delenv("FEDMARKET_PASSWORD")
     for stream in (sys.stdin, sys.stderr):
         monkeypatch.setattr(stream, "isatty", lambda: False)
     with pytest.raises(InputError, match="needs a password"):
-        keys.load("alice")
+        keystore.load("alice")
 
     monkeypatch.setenv("FEDMARKET_PASSWORD_FILE", str(tmp_path / "password"))
     with pytest.raises(InputError, match="no readable"):
-        keys.load("alice")
+        keystore.load("alice")
     (tmp_path / "password").write_bytes(b"correct horse\r\nsecond line")
-    assert keys.load("alice").address == ADDRESS
+    assert keystore.load("alice").address == ADDRESS
     (tmp_path / "password").write_text("\n")
     with pytest.raises(InputError, match="empty password"):
-        keys.create("bob")
+        keystore.create("bob")
 
 
 def test_a_damaged_keystore_is_named(home):
-    keys.create("alice")
+    keystore.create("alice")
     (home / "accounts/alice.json").write_text("{")
     with pytest.raises(InputError, match=r"alice\.json is not a keystore"):
-        keys.load("alice")
+        keystore.load("alice")

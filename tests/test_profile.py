@@ -1,8 +1,8 @@
 import pytest
 
-from marketplace import profile
-from marketplace.profile import Profile
-from trainer.errors import InputError
+from marketplace.home import profile
+from marketplace.home.profile import Profile
+from trainer.base.errors import InputError
 
 ADDRESS = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"  # an example from EIP-55
 

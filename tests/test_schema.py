@@ -1,7 +1,7 @@
 import pytest
 
-from trainer.errors import InputError
-from trainer.schema import Schema
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 
 
 class Settings(Schema):

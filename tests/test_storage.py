@@ -4,11 +4,10 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from marketplace import storage
+from marketplace.client.ipfs import Missing, Storage, cid
 from marketplace.devnet import Kubo
-from marketplace.errors import Unavailable
-from marketplace.storage import Missing, Storage, cid
-from trainer.errors import InputError
+from marketplace.protocol.errors import Unavailable
+from trainer.base.errors import InputError
 
 
 @pytest.fixture
@@ -81,7 +80,7 @@ def test_a_file_travels_between_two_nodes_and_is_not_pinned_by_reading(tmp_path,
     file = here.put(noise(3_000_000), "far")
     assert there.get(file, 3_000_000) == noise(3_000_000)
     assert not there.holds(file)
-    monkeypatch.setattr(storage, "FIND_TIME", 1)
+    monkeypatch.setattr("marketplace.client.ipfs.FIND_TIME", 1)
     with pytest.raises(Missing):
         there.get(bytes(32), 100)
 

@@ -9,7 +9,7 @@ import pytest
 
 from marketplace.devnet import tools
 from scripts.export import export
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 CONTRACT = "// SPDX-License-Identifier: MIT\npragma solidity 0.8.30;\ncontract {} {{ {} }}\n"
 

@@ -6,14 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from marketplace import keys, wallet
-from marketplace.abi import Call, erc20, interface
-from marketplace.chain import Chain
 from marketplace.devnet import Anvil, Ganache
-from marketplace.errors import Refused, Unavailable
-from marketplace.profile import Profile
-from marketplace.wallet import GWEI, Wallet
-from trainer.errors import InputError
+from marketplace.ethereum import wallet
+from marketplace.ethereum.abi import Call, erc20, interface
+from marketplace.ethereum.chain import Chain
+from marketplace.ethereum.wallet import GWEI, Wallet
+from marketplace.home import keystore
+from marketplace.home.profile import Profile
+from marketplace.protocol.errors import Refused, Unavailable
+from trainer.base.errors import InputError
 
 NUMBERS = itertools.count()
 SPENDER = "0x" + "11" * 20
@@ -34,7 +35,7 @@ def node(request, tmp_path_factory):
 def funded(node, folder, ether=100, **settings):
     """A new account, whose first nonce is 0."""
     chain = Chain(Profile(rpc=node.url, devnet=True, **settings), folder)
-    account = keys.create(f"user-{next(NUMBERS)}", folder, devnet=True)
+    account = keystore.create(f"user-{next(NUMBERS)}", folder, devnet=True)
     chain.rpc(node.set_balance, account.address, hex(ether * 10**18))
     return Wallet(chain, account)
 
@@ -42,7 +43,7 @@ def funded(node, folder, ether=100, **settings):
 @pytest.fixture(scope="module")
 def token(node, tmp_path_factory):
     receipt = funded(node, tmp_path_factory.mktemp("deployer")).send(interface("TestToken").create())
-    return erc20(keys.address_of(receipt["contractAddress"]))
+    return erc20(keystore.address_of(receipt["contractAddress"]))
 
 
 @pytest.fixture

@@ -11,15 +11,16 @@ import numpy as np
 import pytest
 import tomlkit
 
-from marketplace import cli, keys
-from marketplace import profile as profiles
-from marketplace.abi import erc20
-from marketplace.chain import Chain
+from marketplace import cli
+from marketplace.client.market import Market
+from marketplace.client.session import Party
+from marketplace.client.task_files import Library
 from marketplace.demo.stage import prepare_processes, start_command
 from marketplace.devnet import genesis
-from marketplace.library import Library
-from marketplace.market import Market
-from marketplace.party import Party
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.chain import Chain
+from marketplace.home import keystore
+from marketplace.home import profile as profiles
 
 TOKEN = 10**18
 MEMBERS = ["aggregator-1", "aggregator-2", "aggregator-3"]
@@ -43,7 +44,7 @@ class Trade:
         names = ["buyer", *MEMBERS, *self.sellers]
         genesis.create_accounts(self.home, names)
         profiles.save(genesis.provision(devnet.chain, devnet.profile, self.home, [devnet.profile]), self.home)
-        self.address = {name: keys.address_of(name, self.home) for name in names}
+        self.address = {name: keystore.address_of(name, self.home) for name in names}
         self.market = Market(Chain(devnet.profile, self.home))
         self.chain, self.library = self.market.chain, Library(self.market)
         self.opening_balances = {name: self.balance(name) for name in names}
@@ -63,7 +64,7 @@ class Trade:
             print(f"--- {log.name}\n{log.read_text()}")  # pytest shows it when the test fails
 
     def party(self, name):
-        return Party(self.library, keys.load(name, self.home))
+        return Party(self.library, keystore.load(name, self.home))
 
     def attempt(self, *arguments):
         """The exit status, standard output and standard error of `fedmarket ARGUMENTS`."""

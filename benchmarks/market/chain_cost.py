@@ -14,10 +14,11 @@ from marketplace.cli.output import print_table
 from marketplace.demo import trade
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
-from trainer import data, update
-from trainer import round as rules
+from trainer import data
 from trainer.data.source import Source
-from trainer.job import Job
+from trainer.round import transitions as rules
+from trainer.task import update
+from trainer.task.bundle import Job
 
 SELLERS = 5
 

@@ -14,15 +14,15 @@ from unittest import mock
 import click
 from trading import command
 
-from marketplace.aggregator.daemon import Aggregator, Conditions
-from marketplace.buyer import publishing
-from marketplace.chain import Chain
 from marketplace.cli.output import print_table
+from marketplace.client.session import Party
 from marketplace.demo import trade
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
-from marketplace.party import Party
-from marketplace.trust import Trust
+from marketplace.ethereum.chain import Chain
+from marketplace.roles.aggregator.daemon import Aggregator, Conditions
+from marketplace.roles.buyer import publishing
+from marketplace.roles.trust import Trust
 
 REPEATS, BLOCKS = 3, 10
 STRANGER = "0x" + "12" * 20

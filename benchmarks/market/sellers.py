@@ -6,18 +6,18 @@ from typing import Any
 import click
 from trading import await_daemons, command
 
-from marketplace import keys
-from marketplace.buyer import publishing
 from marketplace.cli.output import print_table
+from marketplace.client.session import Party
 from marketplace.demo import trade
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
-from marketplace.party import Party
+from marketplace.home import keystore
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
 from marketplace.reports.gas import spendings
-from marketplace.seller.daemon import Seller
-from marketplace.seller.policy import DataSet, Policy
-from marketplace.task import Task
-from marketplace.terms import Phase
+from marketplace.roles.buyer import publishing
+from marketplace.roles.seller.daemon import Seller
+from marketplace.roles.seller.policy import DataSet, Policy
 
 READERS = ("task show 1", "report payouts 1", "report gas 1", "audit 1", "earnings --account seller-1")
 
@@ -38,7 +38,7 @@ def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
         buyer = trade.party(stage, "buyer")
         sellers = [
             Seller(
-                Party(buyer.library, keys.load(name, stage.home)),
+                Party(buyer.library, keystore.load(name, stage.home)),
                 Policy(data=(DataSet(path=stage.home / f"{name}.npz"),)),
             )
             for name in account_names(count)[4:]

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import psutil
 
-from marketplace.buyer import publishing
+from marketplace.client.session import Party
 from marketplace.demo.stage import Stage
-from marketplace.party import Party
-from marketplace.task import Task
+from marketplace.protocol.task_state import Task
+from marketplace.roles.buyer import publishing
 
 
 class Timed(NamedTuple):

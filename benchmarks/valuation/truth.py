@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.valuation import Game, to_shares
 from trainer.valuation.shapley import all_coalitions, shapley_of_table
-from trainer.valuation.worth import Worth, workers
+from trainer.valuation.utility import Worth, workers
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -12,7 +12,7 @@ import click
 
 from marketplace.cli import commands
 from marketplace.cli.output import plain
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 COMMANDS = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from marketplace import keys
 from marketplace.cli.output import plain, print_fields, print_table
+from marketplace.home import keystore
 from marketplace.reports.wording import Record, amount, money
 
 
@@ -26,7 +26,7 @@ def round_line(record: Record, task: Record) -> str:
 
 
 def print_task(task: Record) -> None:
-    names, token, deadline = keys.names(), task["token"], task["deadline"]
+    names, token, deadline = keystore.names(), task["token"], task["deadline"]
     members = (named(m["address"], names) + ("" if m["accepted"] else " (not accepted)") for m in task["committee"])
     print_fields(
         {

@@ -6,7 +6,7 @@ from pathlib import Path
 from marketplace.cli.higas_display import RULES, name_of
 from marketplace.cli.output import plain
 from marketplace.reports.wording import Record
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 try:
     from matplotlib.axes import Axes

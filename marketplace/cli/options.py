@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from marketplace.library import Library
-    from marketplace.party import Party
-    from marketplace.profile import Profile
+    from marketplace.client.session import Party
+    from marketplace.client.task_files import Library
+    from marketplace.home.profile import Profile
 
 Command = Callable[..., Any]
 
@@ -32,7 +32,7 @@ def _profile_options(options: dict[str, dict[str, Any]]) -> Callable[[Command], 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_profile(*args: Any, **given: Any) -> Any:
-            from marketplace import profile
+            from marketplace.home import profile
 
             flags = {name: given.pop(name) for name in options}
             return command(*args, profile=profile.load(**flags), **given)
@@ -63,16 +63,16 @@ class Amount(click.ParamType):
 
 
 def open_library(profile: "Profile") -> "Library":
-    from marketplace.chain import Chain
-    from marketplace.library import Library
-    from marketplace.market import Market
+    from marketplace.client.market import Market
+    from marketplace.client.task_files import Library
+    from marketplace.ethereum.chain import Chain
 
     return Library(Market(Chain(profile)))
 
 
 def open_party(profile: "Profile") -> "Party":
-    from marketplace import keys
-    from marketplace.party import Party
+    from marketplace.client.session import Party
+    from marketplace.home import keystore
 
     account = profile.require("account")
-    return Party(open_library(profile), keys.load(account))
+    return Party(open_library(profile), keystore.load(account))

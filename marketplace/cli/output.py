@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from trainer.errors import plain
+from trainer.base.errors import plain
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from marketplace.cli.options import open_party
 from marketplace.cli.serving import share_cores
-from marketplace.party import Party
-from marketplace.profile import Profile
-from marketplace.seller.policy import DataSet, Policy
-from trainer.errors import InputError
+from marketplace.client.session import Party
+from marketplace.home.profile import Profile
+from marketplace.roles.seller.policy import DataSet, Policy
+from trainer.base.errors import InputError
 
 
 def open_seller(
@@ -38,6 +38,6 @@ def open_seller(
     share_cores(profile)
     party = open_party(profile)
 
-    from trainer.devices import resolve
+    from trainer.base.devices import resolve
 
     return party, policy, str(resolve(device))

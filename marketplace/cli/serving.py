@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from marketplace.cli.output import plain
 
 if TYPE_CHECKING:
-    from marketplace.daemon import Daemon
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
+    from marketplace.roles.daemon import Daemon
 
 
 class _OneLine(logging.Formatter):
@@ -26,7 +26,7 @@ def share_cores(profile: "Profile") -> None:
 
 def serve(daemon: "Daemon") -> None:
     """Until it is signalled. It then ends at once: a daemon may die at any moment and lose nothing."""
-    from marketplace.daemon import log
+    from marketplace.roles.daemon import log
 
     def leave(_signal: int, _frame: FrameType | None) -> None:
         os._exit(0)

@@ -7,12 +7,12 @@ import click
 
 from marketplace.cli.display import round_line
 from marketplace.cli.output import plain
-from marketplace.errors import Unavailable
-from marketplace.library import Library
+from marketplace.client.task_files import Library
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
 from marketplace.reports import tasks
 from marketplace.reports.wording import money
-from marketplace.task import Task
-from marketplace.terms import Phase
 
 
 def follow(library: Library, number: int, *, err: bool) -> Iterator[Task]:

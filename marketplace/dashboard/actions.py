@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from marketplace.abi import Call, erc20
-from marketplace.addresses import Address
-from marketplace.market import Market
-from marketplace.party import claiming, closing, owed, topping_up
-from marketplace.task import Task
-from marketplace.terms import Phase
-from trainer.errors import InputError
-from trainer.schema import Schema
+from marketplace.client.market import Market
+from marketplace.client.session import claiming, closing, owed, topping_up
+from marketplace.ethereum.abi import Call, erc20
+from marketplace.protocol.addresses import Address
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 
 Action = Literal["claim", "top-up", "cancel", "settle"]
 UNDER_WAY = (Phase.ENROLLING, Phase.TRAINING, Phase.DECIDING)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from marketplace.dashboard.errands import Errands
-from marketplace.errors import Unavailable
-from marketplace.higas.hierarchy import hierarchy
-from marketplace.library import Library
-from marketplace.market import Market
-from marketplace.reports.census import Census, census
+from marketplace.client.ipfs import Missing, Storage
+from marketplace.client.market import Market
+from marketplace.client.task_files import Library
+from marketplace.dashboard.background_cache import Errands
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Task
 from marketplace.reports.gas import gas_report
+from marketplace.reports.hierarchy import hierarchy
 from marketplace.reports.payouts import history
-from marketplace.storage import Missing, Storage
-from marketplace.task import Task
+from marketplace.reports.state_counts import Census, census
 
 T = TypeVar("T")
 RETRY = 10  # seconds until what failed is tried again

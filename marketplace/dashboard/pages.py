@@ -9,15 +9,15 @@ from flask import Blueprint, abort, current_app, redirect, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from marketplace import addresses
+from marketplace.client.session import owed
 from marketplace.dashboard import actions
 from marketplace.dashboard.monitor import Monitor
 from marketplace.dashboard.rendering import page_of, render
-from marketplace.errors import Unavailable
-from marketplace.party import owed
+from marketplace.protocol import addresses
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Task
 from marketplace.reports import payouts, tasks
-from marketplace.task import Task
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 GROUPS = {
     "enrolling": ("enrolling",),

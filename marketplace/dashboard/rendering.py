@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
+from marketplace.client.task_files import Library
 from marketplace.dashboard import charts
-from marketplace.higas.hierarchy import hierarchy
-from marketplace.library import Library
-from marketplace.offer import duration_text
+from marketplace.ethereum.tokens import Token
+from marketplace.protocol.offer import duration_text
+from marketplace.protocol.task_state import Task
 from marketplace.reports import tasks
+from marketplace.reports.hierarchy import hierarchy
 from marketplace.reports.wording import amount
-from marketplace.task import Task
-from marketplace.tokens import Token
 
 PAGE_SIZE = 20
 GENERATOR = '<meta name="generator" content="fedmarket report 1">'

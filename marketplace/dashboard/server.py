@@ -9,11 +9,11 @@ from contextlib import closing, contextmanager
 from flask import Flask, Response
 from werkzeug.serving import make_server
 
-from marketplace import keys
+from marketplace.client.market import Market
 from marketplace.dashboard.monitor import Monitor
 from marketplace.dashboard.pages import pages
-from marketplace.market import Market
-from trainer.errors import InputError
+from marketplace.home import keystore
+from trainer.base.errors import InputError
 
 HOST = "127.0.0.1"
 HEADERS = {
@@ -47,7 +47,7 @@ def _application(monitor: Monitor) -> Flask:
     application = Flask(str(__package__))
     application.config.update(
         MONITOR=monitor,
-        NAMES=keys.names(monitor.market.chain.folder),
+        NAMES=keystore.names(monitor.market.chain.folder),
         TRUSTED_HOSTS=[HOST, "localhost"],  # or a site could point its own name here, and read the pages
         MAX_CONTENT_LENGTH=4096,
     )

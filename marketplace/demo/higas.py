@@ -9,30 +9,30 @@ from typing import Any, NamedTuple, TypeVar
 import click
 import tomlkit
 
-from marketplace import keys
-from marketplace.abi import erc20
-from marketplace.buyer import publishing
-from marketplace.chain import Chain
 from marketplace.cli.watching import follow
+from marketplace.client.market import Market
+from marketplace.client.session import Party
+from marketplace.client.task_files import Library
 from marketplace.demo.stage import Stage
 from marketplace.devnet import genesis
-from marketplace.higas.hierarchy import hierarchy, measured
-from marketplace.higas.live import Forecaster
-from marketplace.higas.shelf import Shelf
-from marketplace.library import Library
-from marketplace.market import Market
-from marketplace.party import Party
-from trainer import round as rules
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.chain import Chain
+from marketplace.higas.company.forecasts import Forecaster
+from marketplace.higas.company.store import Shelf
+from marketplace.home import keystore
+from marketplace.reports.hierarchy import hierarchy, measured
+from marketplace.roles.buyer import publishing
+from trainer.base.errors import InputError
 from trainer.data.source import Source
-from trainer.errors import InputError
 from trainer.higas.survey import Draft, Member
-from trainer.job import Job
+from trainer.round import transitions as rules
+from trainer.task.bundle import Job
 
 T = TypeVar("T")
 
 COMMITTEE = ["aggregator-1", "aggregator-2", "aggregator-3"]
 PATIENCE = 900
-DAEMONS = ["marketplace.higas.company", "marketplace.higas.station"]
+DAEMONS = ["marketplace.higas.company.daemon", "marketplace.higas.station.daemon"]
 
 
 class Cast(NamedTuple):
@@ -79,7 +79,7 @@ class Demo:
             Library(Market(Chain(stage.devnet.up(sellers=0), stage.home))),
         )
         self._market = self._library.market
-        self._address = {name: keys.address_of(name, stage.home) for name in ("buyer", *COMMITTEE, *cast.everyone)}
+        self._address = {name: keystore.address_of(name, stage.home) for name in ("buyer", *COMMITTEE, *cast.everyone)}
 
     def run(self, path: Path, forecasts: int) -> dict[str, Any]:
         """Progress goes to standard error."""
@@ -181,7 +181,7 @@ class Demo:
         return found
 
     def _party(self, name: str) -> Party:
-        return Party(self._library, keys.load(name, self._stage.home))
+        return Party(self._library, keystore.load(name, self._stage.home))
 
     def _balances(self) -> dict[str, int]:
         token = erc20(self._market.chain.profile.require("token"))

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Self
 
 from marketplace.devnet import Devnet
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 # Loading torch and web3 takes seconds. Each process is forked from one that has done so.
-PRELOADED = ["marketplace.aggregator.daemon", "marketplace.seller.daemon", "marketplace.cli", "eth_account"]
+PRELOADED = ["marketplace.roles.aggregator.daemon", "marketplace.roles.seller.daemon", "marketplace.cli", "eth_account"]
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import click
 
-from marketplace import keys
-from marketplace.abi import erc20
-from marketplace.chain import Chain
 from marketplace.cli.watching import follow
+from marketplace.client.market import Market
+from marketplace.client.session import Party
+from marketplace.client.task_files import Library
 from marketplace.demo import digits
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
-from marketplace.files import write_private
-from marketplace.library import Library
-from marketplace.market import Market
-from marketplace.party import Party
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.chain import Chain
+from marketplace.home import keystore
+from marketplace.home.atomic_files import write_private
+from marketplace.protocol.task_state import Task
 from marketplace.reports import gas, payouts, tasks
-from marketplace.task import Task
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 USUAL_LEAST_SELLERS = 3
 CLAIM_SECONDS = 120
@@ -58,18 +58,18 @@ def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
 
 
 def party(stage: Stage, name: str) -> Party:
-    return Party(Library(Market(Chain(stage.profile, stage.home))), keys.load(name, stage.home))
+    return Party(Library(Market(Chain(stage.profile, stage.home))), keystore.load(name, stage.home))
 
 
 def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
     """Progress goes to standard error."""
     rows, names = write_inputs(out, rounds, sellers), account_names(sellers)[1:]
     buyer = party(stage, "buyer")
-    market, addresses = buyer.market, {name: keys.address_of(name, stage.home) for name in ("buyer", *names)}
+    market, addresses = buyer.market, {name: keystore.address_of(name, stage.home) for name in ("buyer", *names)}
     first_block, before = market.sync().number + 1, _balances(market, addresses)
     start_daemons(stage, out, names)
 
-    from marketplace.buyer import delivery, publishing
+    from marketplace.roles.buyer import delivery, publishing
 
     file = publishing.TaskFile.read(out / "task.toml")
     while not all(market.key_of(addresses[name]) for name in file.offer.committee):

@@ -5,20 +5,21 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from marketplace import deployment, keys
-from marketplace.chain import Chain
 from marketplace.devnet.nodes import ChainNode
-from marketplace.profile import Profile
+from marketplace.ethereum import deployment
+from marketplace.ethereum.chain import Chain
+from marketplace.home import keystore
+from marketplace.home.profile import Profile
 
 WEI_EACH = 1_000 * 10**18
 TOKENS_EACH = 1_000_000 * 10**18
 
 
 def create_accounts(folder: Path, names: Sequence[str]) -> None:
-    taken = set(keys.names(folder).values())
+    taken = set(keystore.names(folder).values())
     for name in names:
         if name not in taken:
-            keys.create(name, folder, devnet=True)
+            keystore.create(name, folder, devnet=True)
 
 
 def resume_clock(endpoints: Profile) -> None:
@@ -34,17 +35,17 @@ def provision(node: ChainNode, endpoints: Profile, folder: Path, known: Sequence
     # The sender and its journal are thrown away: the contracts have no owner, and anyone may mint the test token.
     with tempfile.TemporaryDirectory() as scratch:
         chain = Chain(endpoints, Path(scratch))
-        sender = keys.create("devnet", Path(scratch), devnet=True)
+        sender = keystore.create("devnet", Path(scratch), devnet=True)
         _endow(chain, node, sender.address)
         market, token = _contracts(chain, sender, known)
-        for address in keys.names(folder):
+        for address in keystore.names(folder):
             if not int(chain.rpc("eth_getTransactionCount", address, "latest"), 16):
                 deployment.mint(chain, sender, token, address, TOKENS_EACH)
                 _endow(chain, node, address)
     return endpoints.model_copy(update={"chain_id": chain.id, "market": market, "token": token})
 
 
-def _contracts(chain: Chain, sender: keys.Account, known: Sequence[Profile]) -> tuple[str, str]:
+def _contracts(chain: Chain, sender: keystore.Account, known: Sequence[Profile]) -> tuple[str, str]:
     for profile in known:
         if profile.market and profile.token and chain.rpc("eth_getCode", profile.market, "latest") != "0x":
             return profile.market, profile.token

@@ -9,13 +9,13 @@ from typing import Any, Literal
 from filelock import FileLock
 from pydantic import Field
 
-from marketplace import profile as profiles
 from marketplace.devnet.nodes import CHAINS, ChainNode, Kubo
 from marketplace.devnet.processes import HOST
-from marketplace.files import write_private
-from marketplace.profile import Profile
-from trainer.errors import InputError
-from trainer.schema import Schema
+from marketplace.home import profile as profiles
+from marketplace.home.atomic_files import write_private
+from marketplace.home.profile import Profile
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 
 AGGREGATORS = 3
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from marketplace.devnet import tools
 from marketplace.devnet.processes import HOST, Server
-from marketplace.files import write_private
-from trainer.errors import InputError
+from marketplace.home.atomic_files import write_private
+from trainer.base.errors import InputError
 
 ANVIL_SAVE_SECONDS = 5
 NEVER = 2_000_000  # seconds; about the longest wait that Node's timers can hold

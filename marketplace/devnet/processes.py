@@ -18,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from marketplace.files import write_private
-from trainer.errors import InputError
+from marketplace.home.atomic_files import write_private
+from trainer.base.errors import InputError
 
 HOST = "127.0.0.1"
 START_SECONDS = 120

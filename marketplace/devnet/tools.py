@@ -14,7 +14,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 VERSIONS = {
     "nodejs": "22.22.3",

@@ -9,11 +9,11 @@ from eth_account.messages import encode_typed_data
 from eth_utils import keccak
 from pydantic import Field
 
-from marketplace.abi import Call
-from marketplace.keys import Account
-from marketplace.market import Market
-from marketplace.tokens import MAX_AMOUNT
-from trainer.schema import Schema
+from marketplace.client.market import Market
+from marketplace.ethereum.abi import Call
+from marketplace.ethereum.tokens import MAX_AMOUNT
+from marketplace.home.keystore import Account
+from trainer.base.schema import Schema
 
 VOUCHER = {"Voucher": [{"name": "channel", "type": "bytes32"}, {"name": "total", "type": "uint128"}]}
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from marketplace.client.session import Party, check_recipient
 from marketplace.higas.deal import Deal, folder_of
 from marketplace.higas.split import Split
-from marketplace.higas.till import Till
-from marketplace.party import Party, check_recipient
-from marketplace.task import Task
+from marketplace.higas.station.vouchers import Till
+from marketplace.protocol.task_state import Task
 
 KINDS = ("reward", "vouchers", "deposits")
 

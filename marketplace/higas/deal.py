@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from marketplace.client.market import Market
+from marketplace.client.session import Party
+from marketplace.client.task_files import Library
 from marketplace.higas.channels import Channel
-from marketplace.library import Library
-from marketplace.market import Market
-from marketplace.party import Party
-from marketplace.task import Task
-from trainer.errors import InputError
+from marketplace.protocol.task_state import Task
+from trainer.base.errors import InputError
 from trainer.higas.settings import HigasSettings
-from trainer.spec import Spec
+from trainer.task.spec import Spec
 
 NOTICE = 30 * 86_400
 MAX_TURNS = 2**16

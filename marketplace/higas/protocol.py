@@ -9,17 +9,17 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
-from marketplace.errors import Unavailable
 from marketplace.higas.channels import Voucher
 from marketplace.higas.deal import MAX_TURNS, Deal
 from marketplace.higas.wire import Endpoint, Wire
-from marketplace.keys import Account
-from trainer.errors import InputError
+from marketplace.home.keystore import Account
+from marketplace.protocol.errors import Unavailable
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 from trainer.higas import exchange
 from trainer.higas.cipher import Secret
 from trainer.higas.history import MAX_ROWS
 from trainer.higas.strategy import WIDTH
-from trainer.schema import Schema
 
 MAX_HEAD = 2048
 TIME = np.dtype("<i8")  # seconds

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from marketplace.abi import MALFORMED, Call, Contract, checksummed, interface
-from marketplace.errors import Refused
-from marketplace.market import Market
-from marketplace.party import Party, proof_of
-from marketplace.task import Task
-from marketplace.terms import BASIS_POINTS
+from marketplace.client.market import Market
+from marketplace.client.session import Party, proof_of
+from marketplace.ethereum.abi import MALFORMED, Call, Contract, checksummed, interface
+from marketplace.protocol.errors import Refused
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import BASIS_POINTS
 from trainer.higas.settings import HigasSettings
 
 NAME = "StationSplit"

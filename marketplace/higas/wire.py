@@ -16,9 +16,9 @@ from eth_utils import ValidationError
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
-from marketplace.errors import Unavailable
-from marketplace.keys import Account
-from trainer.errors import InputError
+from marketplace.home.keystore import Account
+from marketplace.protocol.errors import Unavailable
+from trainer.base.errors import InputError
 
 KEY, SIGNATURE, TAG, LENGTH = 32, 65, 16, 4
 GREETING_SECONDS = 10

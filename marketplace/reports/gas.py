@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from marketplace.abi import checksummed, interface
-from marketplace.errors import Unavailable
-from marketplace.market import Market
-from marketplace.task import Event, Task
+from marketplace.client.market import Market
+from marketplace.ethereum.abi import checksummed, interface
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Event, Task
 
 FUNCTIONS = {
     "Registered": ("Registry", "register"),

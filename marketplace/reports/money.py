@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from marketplace.protocol.task_state import Task
 from marketplace.reports.tasks import earned
-from marketplace.task import Task
 
 
 def fee_each(task: Task) -> int:

@@ -4,13 +4,13 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
-from marketplace.library import Library
-from marketplace.market import Market
-from marketplace.party import owed
+from marketplace.client.market import Market
+from marketplace.client.session import owed
+from marketplace.client.task_files import Library
+from marketplace.protocol.task_state import Task
 from marketplace.reports.money import fee_each, flows
 from marketplace.reports.tasks import earned, token_record, verdict_of
-from marketplace.task import Task
-from trainer.verdict import Statement
+from trainer.round.verdict import Statement
 
 AMOUNTS = ("earned", "spent", "claimable", "claimed")
 COUNTS = ("drawn", "delivered", "decisions", "votes", "faulty")

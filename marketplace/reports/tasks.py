@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from marketplace.chain import Chain, NodeError
-from marketplace.library import Library
-from marketplace.messages import Manifest
-from marketplace.reports.census import CLOSING_EVENTS
-from marketplace.task import Round, Task
-from marketplace.terms import BASIS_POINTS, NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
-from marketplace.tokens import Token
+from marketplace.client.task_files import Library
+from marketplace.ethereum.chain import Chain, NodeError
+from marketplace.ethereum.tokens import Token
+from marketplace.protocol.messages import Manifest
+from marketplace.protocol.task_state import Round, Task
+from marketplace.protocol.terms import BASIS_POINTS, NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
+from marketplace.reports.state_counts import CLOSING_EVENTS
+from trainer.base.errors import InputError
 from trainer.data.recipe import Recipe
-from trainer.errors import InputError
-from trainer.verdict import Verdict
+from trainer.round.verdict import Verdict
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from marketplace.tokens import Token
+from marketplace.ethereum.tokens import Token
 
 Record = Mapping[str, Any]
 SHOWN_DIGITS = 4

@@ -1,6 +1,6 @@
 import pytest
 
-from marketplace.terms import ZERO_ADDRESS
+from marketplace.protocol.terms import ZERO_ADDRESS
 from tests.contracts.support.checks import balances_change, emitted, refused
 from tests.contracts.support.trade import Pool, by
 

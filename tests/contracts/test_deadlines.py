@@ -2,7 +2,7 @@
 
 import pytest
 
-from marketplace.terms import Phase
+from marketplace.protocol.terms import Phase
 from tests.contracts.support import vouchers
 from tests.contracts.support.node import Reverted, funded_trade
 from tests.contracts.support.trade import BASELINE, by

@@ -1,7 +1,7 @@
 import pytest
 from eth_utils import keccak
 
-from marketplace.terms import Phase
+from marketplace.protocol.terms import Phase
 from tests.contracts.support.checks import emitted, plain, refused
 from tests.contracts.support.trade import BASELINE, COPY, HALFWAY, LEAST_GAIN, TARGET
 

@@ -1,6 +1,6 @@
 import json
 
-from marketplace.terms import MAX_SELLERS
+from marketplace.protocol.terms import MAX_SELLERS
 from tests.contracts.support import gas
 from tests.contracts.support.node import GAS_CAP, private_anvil
 

@@ -1,5 +1,5 @@
-from marketplace import merkle
-from marketplace.terms import Phase
+from marketplace.protocol import merkle
+from marketplace.protocol.terms import Phase
 from tests.contracts.support.checks import balances_change, emitted, plain, refused
 from tests.contracts.support.trade import KEY
 

@@ -1,6 +1,6 @@
 from collections import Counter
 
-from marketplace.terms import Phase
+from marketplace.protocol.terms import Phase
 from tests.contracts.support.checks import emitted, refused
 from tests.contracts.support.trade import DIGEST, FILE, TARGET, by
 

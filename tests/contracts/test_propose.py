@@ -1,4 +1,4 @@
-from marketplace.terms import Phase
+from marketplace.protocol.terms import Phase
 from tests.contracts.support.checks import emitted, refused
 from tests.contracts.support.trade import COPY, HALFWAY, REPORT, TARGET
 

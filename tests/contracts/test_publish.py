@@ -1,6 +1,6 @@
 import pytest
 
-from marketplace.terms import ZERO_ADDRESS, Phase, Stage, Terms
+from marketplace.protocol.terms import ZERO_ADDRESS, Phase, Stage, Terms
 from tests.contracts.support.checks import balances_change, emitted, plain, refused
 from tests.contracts.support.trade import by
 

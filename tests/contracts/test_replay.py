@@ -2,7 +2,7 @@
 
 import pytest
 
-from marketplace import merkle
+from marketplace.protocol import merkle
 from tests.contracts.support import vouchers
 from tests.contracts.support.checks import balances_change, refused
 from tests.contracts.support.node import Reverted, address, private_anvil

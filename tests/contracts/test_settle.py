@@ -1,6 +1,6 @@
 import pytest
 
-from marketplace.terms import Phase
+from marketplace.protocol.terms import Phase
 from tests.contracts.support.checks import balances_change, emitted, refused
 from tests.contracts.support.trade import BASELINE, HALFWAY, LEAST_GAIN, TARGET, by
 

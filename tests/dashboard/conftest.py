@@ -1,8 +1,8 @@
 import pytest
 
-from marketplace.chain import Chain
+from marketplace.client.market import Market
 from marketplace.dashboard.server import serving
-from marketplace.market import Market
+from marketplace.ethereum.chain import Chain
 from tests.dashboard.hostile import SYMBOL, TITLE
 from tests.dashboard.script import Script
 

@@ -2,12 +2,12 @@
 
 from types import SimpleNamespace
 
-from marketplace.abi import checksummed, erc20
+from marketplace.client.session import claiming, closing
 from marketplace.devnet import genesis
-from marketplace.messages import Copy, Report, proposal_of
-from marketplace.party import claiming, closing
+from marketplace.ethereum.abi import checksummed, erc20
+from marketplace.protocol.messages import Copy, Report, proposal_of
 from tests.trading import Trade
-from trainer.verdict import ALL_POINTS, WHOLE, Statement, Verdict
+from trainer.round.verdict import ALL_POINTS, WHOLE, Statement, Verdict
 
 WORD = b"\x01" * 32
 SYMBOL_SLOT = 4  # in OpenZeppelin's ERC20

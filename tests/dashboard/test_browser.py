@@ -6,11 +6,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from marketplace.abi import erc20, interface
-from marketplace.chain import Chain
+from marketplace.client.market import Market
 from marketplace.dashboard.server import serving
+from marketplace.ethereum.abi import erc20, interface
+from marketplace.ethereum.chain import Chain
 from marketplace.higas import split
-from marketplace.market import Market
 from tests.dashboard.hostile import REASON, SYMBOL, TITLE, shown
 from tests.dashboard.script import strangers, verdict
 from tests.trading import PATIENCE, TOKEN

@@ -13,12 +13,12 @@ import psutil
 import pytest
 import requests
 
-from marketplace.chain import Chain
+from marketplace.client.market import Market
 from marketplace.dashboard import charts
 from marketplace.dashboard.server import serving
-from marketplace.market import Market
+from marketplace.ethereum.chain import Chain
 from tests.dashboard.script import strangers, verdict
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 SECRET = "0123456789secret"
 web = requests.Session()

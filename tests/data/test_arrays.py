@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from trainer.base.errors import InputError
 from trainer.data import Examples, fit, limits, load
 from trainer.data.arrays import read_arrays
 from trainer.data.settings import DataSettings
 from trainer.data.source import Source
-from trainer.errors import InputError
 
 PIXELS = np.arange(4 * 6 * 5, dtype=np.uint8).reshape(4, 6, 5)
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 from marketplace.cli import fedmarket
 from marketplace.cli.reading import OPTIONS
+from trainer.base.errors import InputError
 from trainer.data.source import Reading
-from trainer.errors import InputError
-from trainer.job import Job
+from trainer.task.bundle import Job
 
 TABLE = "id,a,colour,y\n1,1.5,red,=no\n2,2.5,blue,yes\n3,,red,yes\n4,5,red,\n"
 CLASSES = """version = 1

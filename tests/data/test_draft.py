@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tomlkit
 
-from trainer import round as rounds
-from trainer.draft import draft
-from trainer.errors import InputError
-from trainer.job import Job
+from trainer.base.errors import InputError
+from trainer.round import transitions as rounds
+from trainer.task.bundle import Job
+from trainer.workflows.draft import draft
 
 ROWS = 300
 A, B = np.random.default_rng(0).normal(size=(2, ROWS))

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from trainer.base.errors import InputError
 from trainer.data import limits
 from trainer.data.describe import describe
 from trainer.data.source import Source
 from trainer.data.table import read_table
-from trainer.errors import InputError
 
 HEADER = "day,Région,T (°C),count\n"
 BODY = "2021-03-13,Île-de-France,1.5,1200\n2021-03-14,Corse,-2.25,7\n2021-03-15,Corse,,30\n"

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
+from trainer.base.errors import InputError
 from trainer.data import Examples, fit, load
 from trainer.data.loading import prepare
 from trainer.data.settings import DataSettings
 from trainer.data.source import Source
-from trainer.errors import InputError
 
 FORECAST = {"target": "v", "numbers": ["v"], "time": ["t"], "step": "1h", "horizon": 1, "scaling": "none"}
 

@@ -4,12 +4,12 @@ import csv
 
 import numpy as np
 
-from trainer import simulation
 from trainer.data.source import Source
 from trainer.higas import survey
 from trainer.higas.history import History
 from trainer.higas.site import Site
-from trainer.job import Job, TaskFile
+from trainer.task.bundle import Job, TaskFile
+from trainer.workflows import simulation
 
 
 def job_for(members, folder, test_since=None, numbers=None, **higas):

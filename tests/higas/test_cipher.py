@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.higas import cipher, exchange
 from trainer.higas.cipher import Encrypted, Secret
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.higas import simulator, survey
 
 

@@ -8,17 +8,17 @@ import pytest
 from eth_keys.constants import SECPK1_N
 from pytest import approx
 
-from marketplace.errors import Unavailable
 from marketplace.higas.channels import Voucher
 from marketplace.higas.deal import Deal
-from marketplace.higas.desk import Desk
 from marketplace.higas.protocol import BOUGHT, FOR_SALE, LACKING, TIME, Remote, Reply, Request
-from marketplace.higas.till import Till
+from marketplace.higas.station.server import Desk
+from marketplace.higas.station.vouchers import Till
 from marketplace.higas.wire import Endpoint, Wire
+from marketplace.protocol.errors import Unavailable
 from tests.higas.local import Plain, fitting_of
 from tests.trading import Trade
+from trainer.base.errors import InputError
 from trainer.data.table import read_table
-from trainer.errors import InputError
 from trainer.higas import exchange
 from trainer.higas.cipher import Secret
 from trainer.higas.strategy import Strategy

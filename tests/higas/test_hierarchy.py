@@ -13,16 +13,16 @@ from dataclasses import replace
 import pytest
 import tomlkit
 
-from marketplace import keys
 from marketplace.demo.stage import start_command
 from marketplace.higas import split as splits
 from marketplace.higas.deal import NOTICE, terms_of
-from marketplace.higas.station import Station
+from marketplace.higas.station.daemon import Station
 from marketplace.higas.wire import Endpoint
-from marketplace.merkle import proof, seller_leaf
+from marketplace.home import keystore
+from marketplace.protocol.merkle import proof, seller_leaf
 from tests.higas.federation import rewritten, shuffled_labels
 from tests.trading import TOKEN, Trade
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.higas import survey
 
 COMPANIES = [f"seller-{number}" for number in range(1, 6)]
@@ -77,7 +77,7 @@ class Hierarchy(Trade):
 
     def report(self):
         report = self.run("higas", "report", self.number, "--json")
-        return report, {keys.names(self.home)[company["address"]]: company for company in report["companies"]}
+        return report, {keystore.names(self.home)[company["address"]]: company for company in report["companies"]}
 
     def transactions(self, name):
         return int(self.chain.rpc("eth_getTransactionCount", self.address[name], "latest"), 16)

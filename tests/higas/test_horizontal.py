@@ -9,17 +9,17 @@ from pytest import approx
 
 from marketplace.cli import fedmarket
 from marketplace.cli.higas_display import verdict as told
-from marketplace.higas.hierarchy import measured
-from marketplace.messages import outcome
+from marketplace.protocol.messages import outcome
+from marketplace.reports.hierarchy import measured
 from tests.higas import federation
 from tests.higas.federation import federate, job_for, rewritten, since, site_of
-from trainer import round as rules
-from trainer import simulation
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.higas import survey
-from trainer.spec import Spec
-from trainer.update import Update
-from trainer.verdict import ALL_POINTS
+from trainer.round import transitions as rules
+from trainer.round.verdict import ALL_POINTS
+from trainer.task.spec import Spec
+from trainer.task.update import Update
+from trainer.workflows import simulation
 
 
 @pytest.fixture(scope="module")

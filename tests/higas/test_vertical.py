@@ -6,8 +6,8 @@ from pytest import approx
 
 from tests.higas.federation import at_random, rewritten
 from tests.higas.local import Plain, Sealed, fit, fitting_of, forecasts
+from trainer.base.errors import InputError
 from trainer.data.source import Source
-from trainer.errors import InputError
 from trainer.higas import scores
 from trainer.higas.rewards import of_stations
 from trainer.higas.settings import HigasSettings

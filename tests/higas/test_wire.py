@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import eth_account
 import pytest
 
-from marketplace.errors import Unavailable
 from marketplace.higas.wire import Endpoint, Wire
-from marketplace.keys import Account
-from trainer.errors import InputError
+from marketplace.home.keystore import Account
+from marketplace.protocol.errors import Unavailable
+from trainer.base.errors import InputError
 
 COMPANY, STATION, STRANGER = (Account(name, eth_account.Account.create()) for name in ("company", "station", "other"))
 

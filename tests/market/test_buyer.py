@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from marketplace import profile as profiles
+from marketplace.home import profile as profiles
 from tests.trading import MEMBERS, TOKEN, Trade
 
 BUYER = ("--account", "buyer")

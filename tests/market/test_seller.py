@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import tomlkit
 
-from marketplace import profile as profiles
-from marketplace.daemon import Declined
+from marketplace.client.ipfs import Storage
 from marketplace.devnet import Kubo
-from marketplace.seller.daemon import Seller
-from marketplace.seller.ledger import Ledger
-from marketplace.seller.policy import Policy
-from marketplace.storage import Storage
+from marketplace.home import profile as profiles
+from marketplace.roles.daemon import Declined
+from marketplace.roles.seller.daemon import Seller
+from marketplace.roles.seller.policy import Policy
+from marketplace.roles.seller.privacy_ledger import Ledger
 from tests.trading import MEMBERS, TOKEN, Trade, blobs
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.training.privacy import Budget, Privacy
 from trainer.training.settings import TrainingSettings
 

@@ -5,9 +5,9 @@ import io
 
 import pytest
 
-from marketplace import quote
+from marketplace.roles.buyer import quote
 from tests.trading import MEMBERS, TOKEN, Trade
-from trainer.checkpoint import Checkpoint
+from trainer.task.checkpoint import Checkpoint
 
 
 @pytest.fixture(scope="module", params=["anvil", "ganache"])

@@ -9,7 +9,7 @@ import resource
 import sys
 from pathlib import Path
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.models.graph import Graph
 
 MEMORY_CAP, CPU_SECONDS_CAP = 2**29, 60

@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 
 from tests import user_models
-from trainer import tensors
+from trainer.base import tensors
+from trainer.base.errors import InputError
 from trainer.data.recipe import Recipe
-from trainer.errors import InputError
 from trainer.models import build, create
 from trainer.models.settings import ModelSettings
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from tests.models.test_tracing import SEQUENCE, SMALL
+from trainer.base.errors import InputError
 from trainer.data.recipe import Recipe
-from trainer.errors import InputError
 from trainer.models import build
 from trainer.models.export import to_onnx
 from trainer.models.graph import Graph

@@ -6,8 +6,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from trainer import tensors
-from trainer.errors import InputError
+from trainer.base import tensors
+from trainer.base.errors import InputError
 
 WEIGHTS = {"w": torch.arange(6.0).reshape(2, 3), "count": torch.tensor(7), "mask": torch.tensor([True, False])}
 RAW = tensors.dumps(WEIGHTS, "note")

@@ -13,8 +13,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests import user_models
-from trainer import tensors
-from trainer.errors import InputError
+from trainer.base import tensors
+from trainer.base.errors import InputError
 from trainer.models import build
 from trainer.models.export import to_onnx
 from trainer.models.graph import Graph

@@ -6,13 +6,14 @@ import pickle
 
 import torch
 
-from marketplace import envelope
-from marketplace.aggregator.referee import Referee
-from marketplace.messages import Copy, proposal_of
-from marketplace.terms import ZERO_ADDRESS
-from trainer import data, update
+from marketplace.protocol import envelope
+from marketplace.protocol.messages import Copy, proposal_of
+from marketplace.protocol.terms import ZERO_ADDRESS
+from marketplace.roles.aggregator.verifier import Referee
+from trainer import data
 from trainer.data.source import Source
-from trainer.update import Update
+from trainer.task import update
+from trainer.task.update import Update
 
 NOWHERE = bytes(range(32))  # a file that no node has
 

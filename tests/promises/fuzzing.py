@@ -7,9 +7,9 @@ import resource
 import psutil
 
 from marketplace.demo.stage import prepare_processes
-from marketplace.messages import MAX_VALUES, Copy, Manifest, Report, proposal_of
-from trainer.errors import InputError
-from trainer.update import Update
+from marketplace.protocol.messages import MAX_VALUES, Copy, Manifest, Report, proposal_of
+from trainer.base.errors import InputError
+from trainer.task.update import Update
 
 MORE_MEMORY = 2**29  # bytes, on top of the loaded program
 SECONDS = 20  # of processor time, for a whole batch

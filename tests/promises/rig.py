@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import rlp
 
-from marketplace import audit
-from marketplace import profile as profiles
-from marketplace.abi import interface
 from marketplace.demo.stage import start_command
-from marketplace.terms import Phase
+from marketplace.ethereum.abi import interface
+from marketplace.home import profile as profiles
+from marketplace.protocol.terms import Phase
+from marketplace.roles import audit
 from tests.promises.proxy import Proxy
 from tests.trading import MEMBERS, PATIENCE, Trade
 

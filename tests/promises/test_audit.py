@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from marketplace import audit
+from marketplace.roles import audit
 from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller, restated
 from tests.promises.rig import DAY
 from tests.trading import MEMBERS, TOKEN

@@ -4,15 +4,15 @@ import shutil
 
 import pytest
 
-from marketplace.aggregator.daemon import Aggregator, Conditions
-from marketplace.trust import Trust
+from marketplace.roles.aggregator.daemon import Aggregator, Conditions
+from marketplace.roles.trust import Trust
 from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller
 from tests.promises.rig import DAY, TURN
 from tests.trading import MEMBERS, TOKEN
-from trainer.checkpoint import Checkpoint
-from trainer.errors import InputError
-from trainer.job import Job
-from trainer.judge import Judge
+from trainer.base.errors import InputError
+from trainer.round.scorer import Judge
+from trainer.task.bundle import Job
+from trainer.task.checkpoint import Checkpoint
 
 HONEST = MEMBERS[1:]
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from marketplace import keys
+from marketplace.home import keystore
 from tests.promises.proxy import Proxy
 
 
@@ -39,7 +39,10 @@ def test_each_wrong_setting_fails_its_own_check(module_rig, dead_port, monkeypat
 
 
 def test_an_empty_account_and_an_open_keystore_fail(module_rig):
-    address, path = keys.create("poor", module_rig.home, devnet=True).address, module_rig.home / "accounts/poor.json"
+    address, path = (
+        keystore.create("poor", module_rig.home, devnet=True).address,
+        module_rig.home / "accounts/poor.json",
+    )
     assert f"send ether to {address}" in failures(module_rig, "--account", "poor")["balances"]
     path.chmod(0o644)
     assert "chmod 600" in failures(module_rig)["keys"]

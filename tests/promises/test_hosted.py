@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from marketplace.wallet import GWEI
+from marketplace.ethereum.wallet import GWEI
 from tests.promises.proxy import HostedNode
 from tests.trading import MEMBERS
 

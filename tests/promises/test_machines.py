@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 import torch
 
-from marketplace import envelope
-from marketplace.aggregator.referee import Referee
+from marketplace.client.ipfs import Storage
 from marketplace.devnet import Kubo
-from marketplace.messages import Copy
-from marketplace.storage import Storage
+from marketplace.protocol import envelope
+from marketplace.protocol.messages import Copy
+from marketplace.roles.aggregator.verifier import Referee
 from tests.promises.rig import DAY, Rig
 from tests.trading import MEMBERS
-from trainer.checkpoint import Checkpoint
-from trainer.errors import InputError
-from trainer.job import Job
-from trainer.update import Update
+from trainer.base.errors import InputError
+from trainer.task.bundle import Job
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.update import Update
 
 HARDWARE = {
     "aggregator-1": {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "OPENBLAS_CORETYPE": "Nehalem"},

@@ -4,15 +4,15 @@ from random import Random
 
 import pytest
 
-from marketplace.messages import COPY_BYTES_A_SEAT, MAX_MANIFEST_BYTES, MAX_VALUES, Copy, Manifest, Report
-from marketplace.terms import MAX_SELLERS
+from marketplace.protocol.messages import COPY_BYTES_A_SEAT, MAX_MANIFEST_BYTES, MAX_VALUES, Copy, Manifest, Report
+from marketplace.protocol.terms import MAX_SELLERS
 from tests.promises import fuzzing
 from tests.trading import blobs
-from trainer.errors import InputError
-from trainer.job import Job, TaskFile
-from trainer.state import UNPAID, WORDING
-from trainer.update import Update
-from trainer.verdict import ALL_POINTS, MAX_REFUSAL, WHOLE, Finding, Statement, Verdict
+from trainer.base.errors import InputError
+from trainer.round.state import UNPAID, WORDING
+from trainer.round.verdict import ALL_POINTS, MAX_REFUSAL, WHOLE, Finding, Statement, Verdict
+from trainer.task.bundle import Job, TaskFile
+from trainer.task.update import Update
 
 WORD = bytes(32)
 LARGEST_COPY = COPY_BYTES_A_SEAT * (MAX_SELLERS + 1)

@@ -6,20 +6,20 @@ import subprocess
 
 import pytest
 
-from marketplace import wallet
-from marketplace.abi import erc20
-from marketplace.aggregator.referee import Referee
-from marketplace.chain import Chain
+from marketplace.client.market import Market
+from marketplace.client.task_files import is_outage
 from marketplace.devnet import tools
-from marketplace.errors import Refused
-from marketplace.library import is_outage
-from marketplace.market import Market
-from marketplace.wallet import GWEI
+from marketplace.ethereum import wallet
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.chain import Chain
+from marketplace.ethereum.wallet import GWEI
+from marketplace.protocol.errors import Refused
+from marketplace.roles.aggregator.verifier import Referee
 from tests.promises.actors import HandMember, HandSeller
 from tests.promises.proxy import Proxy
 from tests.promises.rig import DAY
 from tests.trading import MEMBERS
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 
 def opened(rig):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from marketplace.errors import Refused
-from marketplace.storage import Storage
+from marketplace.client.ipfs import Storage
+from marketplace.protocol.errors import Refused
 from tests.promises.actors import BAD_POSTS, HandSeller
 from tests.promises.rig import DAY, TURN
 from tests.trading import MEMBERS, TOKEN

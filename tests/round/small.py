@@ -8,9 +8,9 @@ import numpy as np
 
 from trainer import data
 from trainer.data.source import Source
-from trainer.job import Job
-from trainer.simulation import honest, opened, play
-from trainer.update import Update
+from trainer.task.bundle import Job
+from trainer.task.update import Update
+from trainer.workflows.simulation import honest, opened, play
 
 SELLERS = 12
 

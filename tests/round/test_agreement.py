@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from tests.round.small import times
-from trainer import guards
-from trainer.averaging import norm
-from trainer.points import apportion
-from trainer.round import advance, agrees, appraise, decide, opening, reward, start
-from trainer.simulation import opened
-from trainer.verdict import Finding
+from trainer.round import guards
+from trainer.round.averaging import norm
+from trainer.round.points import apportion
+from trainer.round.transitions import advance, agrees, appraise, decide, opening, reward, start
+from trainer.round.verdict import Finding
+from trainer.workflows.simulation import opened
 
 SEED, REFUSED = 7, {6: "it posted nothing"}
 

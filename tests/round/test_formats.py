@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from tests.round.small import times
-from trainer import tensors
-from trainer.checkpoint import Checkpoint
-from trainer.errors import InputError
-from trainer.job import Job
-from trainer.spec import Spec
-from trainer.state import Record
-from trainer.update import Update
-from trainer.verdict import MAX_REFUSAL, MAX_SEATS, MAX_VERDICT_BYTES, Finding, Statement, Verdict
+from trainer.base import tensors
+from trainer.base.errors import InputError
+from trainer.round.state import Record
+from trainer.round.verdict import MAX_REFUSAL, MAX_SEATS, MAX_VERDICT_BYTES, Finding, Statement, Verdict
+from trainer.task.bundle import Job
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.spec import Spec
+from trainer.task.update import Update
 
 
 @pytest.mark.parametrize("name", ["digits", "slopes"])

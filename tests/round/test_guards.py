@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from tests.round.small import shares, times
-from trainer.averaging import norm
 from trainer.data.examples import Examples
-from trainer.round import decide
-from trainer.simulation import honest
-from trainer.verdict import Finding
+from trainer.round.averaging import norm
+from trainer.round.transitions import decide
+from trainer.round.verdict import Finding
+from trainer.workflows.simulation import honest
 
 
 @pytest.fixture(scope="module")

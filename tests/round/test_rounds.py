@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from tests.round.small import Task, shares, times
-from trainer import sketch
-from trainer.averaging import averaged
-from trainer.errors import InputError
-from trainer.round import advance, decide, noise_floor, opening, start
-from trainer.simulation import play
-from trainer.update import Update
+from trainer.base.errors import InputError
+from trainer.round import sketch
+from trainer.round.averaging import averaged
+from trainer.round.transitions import advance, decide, noise_floor, opening, start
+from trainer.round.verdict import WHOLE, Finding, Verdict
+from trainer.task.update import Update
 from trainer.valuation import value_sellers
-from trainer.verdict import WHOLE, Finding, Verdict
+from trainer.workflows.simulation import play
 
 
 @pytest.fixture(scope="module")

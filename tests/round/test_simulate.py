@@ -7,11 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from marketplace.cli import fedmarket
-from trainer.checkpoint import Checkpoint
-from trainer.errors import InputError
-from trainer.job import Job
-from trainer.round import noise_floor, start
-from trainer.schema import read_toml
+from trainer.base.errors import InputError
+from trainer.base.schema import read_toml
+from trainer.round.transitions import noise_floor, start
+from trainer.task.bundle import Job
+from trainer.task.checkpoint import Checkpoint
 
 AIR_QUALITY = Path(__file__).parents[2] / "examples/air-quality.toml"
 

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests import user_models
+from trainer.base.errors import InputError
 from trainer.data.examples import Examples
-from trainer.errors import InputError
 from trainer.models import build
 from trainer.models.tracing.recorder import trace
 from trainer.models.values import TensorSpec
@@ -140,6 +140,6 @@ def test_the_budget_stops_at_its_limit():
 
 
 def test_settings_and_budgets_load_without_torch():
-    modules = "trainer.tensors, trainer.models.settings, trainer.training.privacy"
+    modules = "trainer.base.tensors, trainer.models.settings, trainer.training.privacy"
     code = f"import sys, {modules}; trainer.training.privacy.Budget().spent(0.1); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -10,10 +10,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests import user_models
-from trainer import tensors
+from trainer.base import tensors
+from trainer.base.errors import InputError
 from trainer.data.examples import Examples
 from trainer.data.recipe import Recipe
-from trainer.errors import InputError
 from trainer.models import build, create
 from trainer.models.settings import ModelSettings
 from trainer.models.tracing.recorder import trace

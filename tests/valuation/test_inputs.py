@@ -9,7 +9,7 @@ from distributed import LocalCluster
 from torch import nn
 
 from tests.valuation.games import federation
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.valuation import Game, NotFinite, cluster, game, row_losses, score, value_sellers
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from tests.valuation.games import federation, plain_score, plain_values
-from trainer.metrics import METRICS
+from trainer.base.metrics import METRICS
 from trainer.valuation import Readout, afs, design, exact_shapley, hoeffding_permutations, score, value_sellers
 from trainer.valuation.estimator import Analysis
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data import limits
 from trainer.data.source import Source, setting
-from trainer.errors import InputError
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer.base.errors import InputError
 from trainer.data import dates, numerals
 from trainer.data.layout import NO_VALUE
 from trainer.data.recipe import key
 from trainer.data.source import setting
-from trainer.errors import InputError
 
 if TYPE_CHECKING:
     from trainer.data.table import Table

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data.arrays import Arrays
 from trainer.data.source import setting
-from trainer.errors import InputError
 
 if TYPE_CHECKING:
     from trainer.data.column import Column

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data.recipe import Recipe, Statistics, key
-from trainer.errors import InputError
 
 PIXEL_MAX = np.float32(255)
 

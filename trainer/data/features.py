@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from trainer.base.errors import InputError
 from trainer.data import limits
 from trainer.data.column import Column
 from trainer.data.examples import Prepared, Selection, assemble, label_key, measure_target, positions, spread
@@ -14,7 +15,6 @@ from trainer.data.settings import DataSettings
 from trainer.data.source import Source
 from trainer.data.table import Table, read_table
 from trainer.data.timeline import Timeline, cycle, shifted
-from trainer.errors import InputError
 
 MOST_REPEATED = 0.1  # of the rows; clocks that go back repeat an hour a year
 MOST_NUMBERED_CLASSES = 20

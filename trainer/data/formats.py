@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from trainer.base.errors import InputError
 from trainer.data import layout, limits
 from trainer.data.layout import Cells
 from trainer.data.source import Source, setting
-from trainer.errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")

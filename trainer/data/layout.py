@@ -10,8 +10,8 @@ from statistics import median_high, mode
 
 import pyarrow as pa
 
+from trainer.base.errors import InputError
 from trainer.data.source import Source, setting
-from trainer.errors import InputError
 
 HEAD_BYTES = 2**20
 HEAD_ROWS = 200

@@ -3,8 +3,8 @@
 import zipfile
 from pathlib import Path
 
+from trainer.base.errors import InputError
 from trainer.data.recipe import MAX_COLUMNS
-from trainer.errors import InputError
 
 MAX_BYTES = 2**31
 MAX_VALUES = 2**29

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainer.base.errors import InputError
 from trainer.data import samples
 from trainer.data.arrays import Arrays, read_arrays
 from trainer.data.examples import Examples, Prepared
 from trainer.data.recipe import Recipe, Statistics
 from trainer.data.settings import DataSettings
 from trainer.data.source import Source
-from trainer.errors import InputError
 
 if TYPE_CHECKING:
     from trainer.data.table import Table

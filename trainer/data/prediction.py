@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data import loading
 from trainer.data.arrays import Arrays
 from trainer.data.examples import Examples
 from trainer.data.recipe import Recipe, Statistics
 from trainer.data.source import Source
 from trainer.data.timeline import shifted
-from trainer.errors import InputError
 
 Model = Callable[[np.ndarray], np.ndarray]
 

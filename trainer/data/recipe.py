@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from trainer.base.schema import Schema
 from trainer.data.source import Moment, Text
-from trainer.schema import Schema
 
 MAX_COLUMNS = 10_000
 MAX_CLASSES = 10_000

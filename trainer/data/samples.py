@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data.arrays import Arrays, no_labels
 from trainer.data.examples import PIXEL_MAX, Prepared, Selection, assemble, measure_target, positions, spread
 from trainer.data.recipe import MAX_CLASSES, Recipe, Statistics
 from trainer.data.settings import DataSettings
 from trainer.data.source import Source
-from trainer.errors import InputError
 
 
 def complete(settings: DataSettings, source: Source, arrays: Arrays) -> Recipe:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trainer.schema import Schema
+from trainer.base.schema import Schema
 
 
 def _as_text(value: Any) -> Any:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data.column import Column
 from trainer.data.examples import label_key
 from trainer.data.features import LARGEST, MOST_REPEATED, levels, predicts, series_codes
 from trainer.data.recipe import key
 from trainer.data.table import Table
 from trainer.data.timeline import Timeline, step_seconds, usual_step
-from trainer.errors import InputError
 
 TARGET_NAMES = ("target", "label", "class", "y", "outcome")
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")

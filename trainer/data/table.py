@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer.base.errors import InputError
 from trainer.data import dates, layout
 from trainer.data.column import Column
 from trainer.data.examples import positions
 from trainer.data.formats import read_cells
 from trainer.data.recipe import key
 from trainer.data.source import Source, setting
-from trainer.errors import InputError
 
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 REMARK = re.compile(r"^[#*(©]|: |^(\S+ ){4}|^(?i:source|note|end of)|\brows\b")

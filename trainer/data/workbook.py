@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from trainer.base.errors import InputError
 from trainer.data import layout, limits
 from trainer.data.layout import Cells
 from trainer.data.recipe import key
 from trainer.data.source import Source, setting
-from trainer.errors import InputError
 
 MAX_SHEET_CELLS = 2**25
 MAX_TEXT_BYTES = 2**33  # if every cell of text were as long as the longest

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from trainer.schema import Schema
+from trainer.base.schema import Schema
 
 KNOTS = (1 / 3, 2 / 3)  # quantiles
 ROWS_A_COLUMN = 10

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 try:
     from tenseal import sealapi as seal

@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
+from trainer.base.schema import Schema
 from trainer.data.examples import Examples
 from trainer.data.recipe import Recipe
 from trainer.data.timeline import cycle
 from trainer.higas.basis import Array, Basis
 from trainer.higas.history import History, due_times
-from trainer.schema import Schema
 
 MOST_COLUMNS = 256
 BINS = {"hour": 24, "weekday": 7, "month": 12, "yearday": 12}

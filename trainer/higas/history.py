@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data import loading
 from trainer.data.examples import Examples
 from trainer.data.prediction import Model
 from trainer.data.recipe import Recipe, Statistics, key
 from trainer.data.source import Source
 from trainer.data.timeline import shifted
-from trainer.errors import InputError
 from trainer.higas import scores
 
 MAX_ROWS = 250_000

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from trainer.schema import Schema
+from trainer.base.schema import Schema
 
 MAX_STATIONS = 16  # of a company
 CLEAR_GAIN = 0.02  # of the WAPE; a smaller one can come from the seed of training

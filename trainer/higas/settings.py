@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from trainer.base.schema import Schema
 from trainer.data.recipe import Recipe, key
-from trainer.schema import Schema
 
 Rule = Literal["paper", "shapley"]
 

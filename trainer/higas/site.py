@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from trainer import update
-from trainer.checkpoint import Checkpoint
 from trainer.higas import scores
 from trainer.higas.history import History, in_units
 from trainer.higas.records import Accuracy, Figures
-from trainer.update import Update
+from trainer.task import update
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.update import Update
 
 BATCHES = 8  # forecast at once, which takes about the memory of training on one
 

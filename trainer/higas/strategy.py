@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data.features import LARGEST
 from trainer.data.recipe import key
 from trainer.data.source import Source
 from trainer.data.table import Table, read_table
 from trainer.data.timeline import shifted, step_seconds
-from trainer.errors import InputError
 from trainer.higas.basis import Basis
 
 MAX_COLUMNS = 64

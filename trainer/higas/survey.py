@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainer.base.errors import InputError
 from trainer.data.recipe import key
 from trainer.data.source import Source
 from trainer.data.table import Table, read_table
 from trainer.data.timeline import step_seconds, usual_step
-from trainer.errors import InputError
 from trainer.higas.strategy import DAY, season, time_column
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.higas import scores
 from trainer.higas.forecaster import RIDGE, Blend, Own
 from trainer.higas.history import History

@@ -15,8 +15,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from trainer.base.errors import InputError
+from trainer.base.tensors import Weights, check_layout, layout
 from trainer.data.recipe import Recipe
-from trainer.errors import InputError
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.graph import Graph
@@ -26,7 +27,6 @@ from trainer.models.randomness import seeded
 from trainer.models.settings import BUILT_IN, ModelSettings
 from trainer.models.tracing.recorder import place, trace
 from trainer.models.values import TensorSpec
-from trainer.tensors import Weights, check_layout, layout
 
 
 def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Graph, Weights]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
+from trainer.base.tensors import Weights, check_layout, layout
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.graph import Graph
 from trainer.models.values import Value
-from trainer.tensors import Weights, check_layout, layout
 
 OPSET, IR_VERSION = 20, 9
 _INPUT, _OUTPUT = "input", "output"

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.operations import MAX_CONSTANT_BYTES, MAX_NODES, Name
 from trainer.models.values import MAX_RANK, TensorSpec, Value, need
-from trainer.schema import Schema
 
 if TYPE_CHECKING:
     from trainer.data.recipe import Recipe

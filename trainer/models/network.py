@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
+from trainer.base.tensors import Weights, check_layout, layout
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.graph import UNNAMED, Graph
 from trainer.models.values import Value
-from trainer.tensors import Weights, check_layout, layout
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{n: getattr(functional, n) for n in ("selu", "gelu", "silu", "mish", "softplus", "hardsigmoid", "hardswish")},

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from trainer.base.schema import Schema
 from trainer.models.values import (
     MAX_RANK,
     MAX_SIZE,
@@ -20,7 +21,6 @@ from trainer.models.values import (
     broadcast,
     need,
 )
-from trainer.schema import Schema
 
 MAX_NODES = 4096
 MAX_CONSTANT_BYTES = 2**19

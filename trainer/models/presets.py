@@ -4,14 +4,14 @@ import math
 
 from torch import nn
 
+from trainer.base.errors import InputError
+from trainer.base.tensors import Weights
 from trainer.data.recipe import Recipe
-from trainer.errors import InputError
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.graph import Graph
 from trainer.models.network import Network
 from trainer.models.settings import ModelSettings
-from trainer.tensors import Weights
 
 
 def preset(settings: ModelSettings, recipe: Recipe) -> tuple[Graph, Weights]:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from trainer.schema import Schema
+from trainer.base.schema import Schema
 
 BUILT_IN = ("linear", "mlp", "cnn")
 Width = Annotated[int, Field(ge=1, le=2**16)]

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainer import devices
+from trainer.base import devices
+from trainer.base.errors import InputError
+from trainer.base.tensors import Weights
 from trainer.data.examples import Examples
-from trainer.errors import InputError
 from trainer.models.graph import Graph
 from trainer.models.network import build
 from trainer.models.randomness import seeded
-from trainer.tensors import Weights
 from trainer.training.gradients import Gradient, gradient_of
 from trainer.training.losses import objective
 from trainer.training.optimizer import Optimizer

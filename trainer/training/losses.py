@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from trainer import metrics
+from trainer.base import metrics
+from trainer.base.errors import InputError
 from trainer.data.examples import Examples
-from trainer.errors import InputError
 from trainer.models.graph import Graph
 
 Slope = Callable[[Tensor, Tensor], Tensor]  # of outputs (rows, outputs) and targets (rows, ...)

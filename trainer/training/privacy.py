@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 from trainer.models.graph import Graph
-from trainer.schema import Schema
 from trainer.training.settings import TrainingSettings
 
 ORDERS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, 256, 512)

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
 from trainer.models.graph import Graph
-from trainer.schema import Schema
 
 MAX_BATCH_ACTIVATIONS = 2**29
 DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}

@@ -8,7 +8,7 @@ from trainer.valuation.game import mixes_of
 from trainer.valuation.result import Valuation, share_errors
 from trainer.valuation.sampler import Costs, Sampler
 from trainer.valuation.shapley import MOST_ENUMERATED, all_coalitions, shapley_of_table
-from trainer.valuation.worth import Worth
+from trainer.valuation.utility import Worth
 
 _ALWAYS_ENUMERATED = 6  # sellers
 _TRIFLE = 1e9  # multiply-adds

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.valuation.afs import afs, enumerate_all
 from trainer.valuation.game import Game
 from trainer.valuation.result import Valuation
 from trainer.valuation.scoring import Readout, finite_tensor
 from trainer.valuation.stack import Updates
 from trainer.valuation.tmc import tmc
-from trainer.valuation.worth import Worth, workers
+from trainer.valuation.utility import Worth, workers
 
 METHODS = ("afs", "tmc", "exact")
 MOST_EVALUATIONS = 1 << 16

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainer import devices
-from trainer.errors import InputError
+from trainer.base import devices
+from trainer.base.errors import InputError
 from trainer.valuation import tape
 from trainer.valuation.runners import ROOM, Batched, Looped, Plain
 from trainer.valuation.scoring import Judge, Readout, Score, finite_tensor

@@ -11,7 +11,7 @@ import torch
 from trainer.valuation.game import Game, mixes_of
 from trainer.valuation.runners import CACHE
 from trainer.valuation.sampler import Costs
-from trainer.valuation.worth import Job
+from trainer.valuation.utility import Job
 
 _REACH = 0.4  # slopes are taken this far along the way from everyone's mix to one seller's
 MOST_NUMBERS = 1 << 25

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 CONFIDENCE = 0.95
 

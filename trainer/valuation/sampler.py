@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer.valuation import design
 from trainer.valuation.estimator import Analysis
-from trainer.valuation.worth import Worth
+from trainer.valuation.utility import Worth
 
 _FIRST_SLICES = 12
 _GROWTH = 1.2  # of the work, from one stage to the next; slices come in half steps, as they repeat no work

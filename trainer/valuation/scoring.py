@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer import metrics
-from trainer.errors import InputError
+from trainer.base import metrics
+from trainer.base.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 MOST_ENUMERATED = 20
 

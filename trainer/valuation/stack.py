@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 from trainer.valuation.scoring import finite_tensor
 
 Updates = Sequence[Mapping[str, Any]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainer.valuation.result import Valuation, share_errors
-from trainer.valuation.worth import Worth
+from trainer.valuation.utility import Worth
 
 _FIRST_ORDERS = 32
 

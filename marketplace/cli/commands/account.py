@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from marketplace.cli.output import json_option, print_fields, print_json, print_table
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 
 @click.group()
@@ -33,7 +33,7 @@ def new(name: str, as_json: bool) -> None:
 @click.pass_context
 def import_(context: click.Context, name: str, file: Path | None, as_json: bool) -> None:
     """Store a hex key or a keystore as NAME. It is read from --file, standard input or a prompt."""
-    from marketplace.keys import MAX_KEYSTORE_BYTES
+    from marketplace.home.keystore import MAX_KEYSTORE_BYTES
 
     if context.args:
         raise InputError("a key does not belong on the command line, where others see it; use --file or the prompt")
@@ -54,9 +54,9 @@ def import_(context: click.Context, name: str, file: Path | None, as_json: bool)
 @json_option
 def list_(as_json: bool) -> None:
     """List the accounts. It needs no password and no chain."""
-    from marketplace import keys
+    from marketplace.home import keystore
 
-    rows = [{"name": entry.name, "address": entry.address, "devnet": entry.devnet} for entry in keys.entries()]
+    rows = [{"name": entry.name, "address": entry.address, "devnet": entry.devnet} for entry in keystore.entries()]
     if as_json:
         print_json(rows)
     elif rows:
@@ -66,9 +66,9 @@ def list_(as_json: bool) -> None:
 
 
 def _store(name: str, secret: bytes | None, as_json: bool) -> None:
-    from marketplace import keys
+    from marketplace.home import keystore
 
-    keys.create(name, secret=secret)
-    entry = next(entry for entry in keys.entries() if entry.name == name)
+    keystore.create(name, secret=secret)
+    entry = next(entry for entry in keystore.entries() if entry.name == name)
     (print_json if as_json else print_fields)({"name": name, "address": entry.address, "keystore": str(entry.path)})
     click.echo("Back up the keystore and its password: nobody can recover them.", err=True)

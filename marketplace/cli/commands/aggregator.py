@@ -9,7 +9,7 @@ from marketplace.cli.options import Amount, account_options, device_option, netw
 from marketplace.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.group()
@@ -35,9 +35,9 @@ def register(profile: "Profile", as_json: bool) -> None:
 @json_option
 def list_(profile: "Profile", as_json: bool) -> None:
     """List the registered aggregators. Anyone can register: name only those that you know."""
-    from marketplace import keys
+    from marketplace.home import keystore
 
-    index, names = open_library(profile).market.index, keys.names()
+    index, names = open_library(profile).market.index, keystore.names()
     rows = [
         {"address": address, "name": names.get(address), "tasks": len(index.events_by(address, "Accepted"))}
         for address in dict.fromkeys(event.args["aggregator"] for event in index.registrations())
@@ -72,7 +72,7 @@ def run(
     It registers first if need be. On a devnet, the devnet's own accounts are trusted by default.
     """
     from marketplace.cli.serving import serve, share_cores
-    from marketplace.trust import Trust
+    from marketplace.roles.trust import Trust
 
     share_cores(profile)
     party = open_party(profile)
@@ -81,8 +81,8 @@ def run(
         max_bond = Decimal(0)
     party.register()
 
-    from marketplace.aggregator.daemon import Aggregator, Conditions
-    from trainer.devices import resolve
+    from marketplace.roles.aggregator.daemon import Aggregator, Conditions
+    from trainer.base.devices import resolve
 
     conditions = Conditions(buyers, least_fee, max_bond)
     serve(Aggregator(party, conditions, pay_to=pay_to, device=str(resolve(device)), scheduler=scheduler))

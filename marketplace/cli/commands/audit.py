@@ -6,10 +6,10 @@ import click
 
 from marketplace.cli.options import device_option, network_options, open_library, task_argument
 from marketplace.cli.output import json_option, plain, print_json, print_table
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.command()
@@ -24,17 +24,17 @@ def audit(number: int, account: str | None, device: str, profile: "Profile", as_
     Anyone can check the votes, the public reports, the price and the payouts. With a member's account it also screens,
     averages, scores and values every round again. It sends no transaction.
     """
-    from marketplace import audit as audits
-    from marketplace import keys
+    from marketplace.home import keystore
+    from marketplace.roles import audit as audits
 
     library, key = open_library(profile), None
     task = library.market.task(number)
-    if account and keys.address_of(account) not in task.terms.committee:
+    if account and keystore.address_of(account) not in task.terms.committee:
         raise InputError(f"{account} is not in the committee of task {number}; leave out --account")
     if member := account or _usual_member(profile, task.terms.committee):
-        from trainer.devices import resolve
+        from trainer.base.devices import resolve
 
-        key, device = keys.load(member).box_key, str(resolve(device))
+        key, device = keystore.load(member).box_key, str(resolve(device))
     result = audits.audit(library, task, key, device)
     if as_json:
         print_json(result)
@@ -52,6 +52,6 @@ def audit(number: int, account: str | None, device: str, profile: "Profile", as_
 
 
 def _usual_member(profile: "Profile", committee: tuple[str, ...]) -> str | None:
-    from marketplace import keys
+    from marketplace.home import keystore
 
-    return profile.account if profile.account and keys.address_of(profile.account) in committee else None
+    return profile.account if profile.account and keystore.address_of(profile.account) in committee else None

@@ -7,10 +7,10 @@ import click
 
 from marketplace.cli.options import account_options, open_party
 from marketplace.cli.output import json_option, plain, print_json
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.command()
@@ -23,15 +23,15 @@ def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json:
 
     A task that is finished or overdue is settled first. It needs only the chain and your key.
     """
-    from marketplace import keys
-    from marketplace.chain import NodeError
-    from marketplace.errors import Refused
+    from marketplace.ethereum.chain import NodeError
+    from marketplace.home import keystore
+    from marketplace.protocol.errors import Refused
     from marketplace.reports.tasks import token_record
     from marketplace.reports.wording import money
 
     party = open_party(profile)
     market, claims, refusals = party.market, [], []
-    to = keys.address_of(to) if to else party.address
+    to = keystore.address_of(to) if to else party.address
     party.catch_up()
     # A stranger can name any payee in a task whose token burns gas, so such a task must be asked for by its number.
     enrolments = (market.index.events_by(party.address, name) for name in ("Published", "Joined", "Accepted"))

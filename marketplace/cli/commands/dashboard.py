@@ -12,7 +12,7 @@ from marketplace.cli.options import network_options, open_library
 from marketplace.cli.output import json_option
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 from marketplace.cli.options import network_options, open_library
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
     from trainer.data.source import Source
@@ -48,16 +48,16 @@ def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading:
 
 
 def _against(source: "Source", task: str, run_model: bool, profile: Any) -> dict[str, Any]:
-    from marketplace import quote
-    from trainer.data import fitness
+    from marketplace.roles.buyer import quote
+    from trainer.workflows import check_data
 
     if task.isdecimal():
         library = open_library(profile)
         spec = library.manifest(library.market.task(int(task))).spec
-        demands = fitness.Demands(spec.recipe, spec.min_samples, spec)
+        demands = check_data.Demands(spec.recipe, spec.min_samples, spec)
     else:
-        demands = fitness.read_demands(Path(task), run_model=run_model)
-    report = fitness.check(source, demands)
+        demands = check_data.read_demands(Path(task), run_model=run_model)
+    report = check_data.check(source, demands)
     if report["task"]["fits"]:
         report["task"]["round_gas"] = quote.POST_GAS
     return report

@@ -8,7 +8,7 @@ import click
 
 from marketplace.cli.commands.dashboard import wait_for_interrupt
 from marketplace.cli.output import json_option, plain, print_json
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
     from marketplace.demo.stage import Stage
@@ -51,9 +51,9 @@ def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, watc
 
 
 def _open_dashboard(stage: "Stage", running: ExitStack) -> str:
-    from marketplace.chain import Chain
+    from marketplace.client.market import Market
     from marketplace.dashboard.server import serving
-    from marketplace.market import Market
+    from marketplace.ethereum.chain import Chain
 
     url = running.enter_context(serving(Market(Chain(stage.profile, stage.home))))
     click.echo(f"the dashboard is at {url}", err=True)

@@ -8,7 +8,7 @@ from marketplace.cli.options import account_options
 from marketplace.cli.output import json_option, print_fields, print_json
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.command()
@@ -17,12 +17,13 @@ if TYPE_CHECKING:
 @json_option
 def deploy(test_token: bool, profile: "Profile", as_json: bool) -> None:
     """Deploy a market and its payment channel. A profile that names no market yet is pointed at it."""
-    from marketplace import deployment, keys
-    from marketplace import profile as profiles
-    from marketplace.chain import Chain
+    from marketplace.ethereum import deployment
+    from marketplace.ethereum.chain import Chain
+    from marketplace.home import keystore
+    from marketplace.home import profile as profiles
 
     chain = Chain(profile)
-    deployed = deployment.deploy(chain, keys.load(profile.require("account")), test_token=test_token)
+    deployed = deployment.deploy(chain, keystore.load(profile.require("account")), test_token=test_token)
     (print_json if as_json else print_fields)(deployed._asdict())
     stored = profiles.stored()
     if stored.market is None:

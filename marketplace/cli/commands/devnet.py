@@ -60,7 +60,7 @@ def status(as_json: bool) -> None:
 
 def _devnet() -> "Devnet":
     from marketplace.devnet import Devnet
-    from marketplace.profile import home
+    from marketplace.home.profile import home
 
     return Devnet(home())
 

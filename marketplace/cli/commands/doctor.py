@@ -6,10 +6,10 @@ import click
 
 from marketplace.cli.options import account_options
 from marketplace.cli.output import json_option, print_json, print_table
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.command()
@@ -20,7 +20,7 @@ def doctor(profile: "Profile", as_json: bool) -> None:
 
     It sends no transaction.
     """
-    from marketplace.doctor import FAILED, examine
+    from marketplace.reports.doctor import FAILED, examine
 
     findings = examine(profile)
     (print_json if as_json else print_table)([finding._asdict() for finding in findings])

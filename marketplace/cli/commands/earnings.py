@@ -8,7 +8,7 @@ from marketplace.cli.options import account_options, open_library
 from marketplace.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 
 @click.command()
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 @json_option
 def earnings(profile: "Profile", as_json: bool) -> None:
     """Show what an account has earned and can claim. --account may be any address, and needs no password."""
-    from marketplace import keys
+    from marketplace.home import keystore
     from marketplace.reports import payouts
     from marketplace.reports.wording import amount
 
-    address = keys.address_of(profile.require("account"))
+    address = keystore.address_of(profile.require("account"))
     records = payouts.earnings(open_library(profile).market, address)
     if as_json:
         print_json(records)

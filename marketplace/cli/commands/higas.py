@@ -17,11 +17,11 @@ from marketplace.cli.options import (
 )
 from marketplace.cli.output import json_option, plain, print_json
 from marketplace.cli.reading import reading_options
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
     from marketplace.higas.wire import Endpoint
-    from marketplace.profile import Profile
+    from marketplace.home.profile import Profile
 
 MARK = ".fedmarket-higas-demo"
 SIMULATED, MOST_READ = 4, 8  # companies, unless --companies is given
@@ -110,12 +110,12 @@ def company(
 
     Start the stations first. It ends when all is done, and goes on where it was if it is run again.
     """
-    from marketplace import keys
     from marketplace.cli import higas_display
     from marketplace.cli.selling import open_seller
     from marketplace.cli.serving import serve
-    from marketplace.higas.company import Company
-    from marketplace.higas.hierarchy import hierarchy, measured
+    from marketplace.higas.company.daemon import Company
+    from marketplace.home import keystore
+    from marketplace.reports.hierarchy import hierarchy, measured
 
     endpoints = _endpoints(stations)
     party, policy, device = open_seller((data,), reading=reading, **selling)
@@ -129,7 +129,7 @@ def company(
         report["companies"][0] |= {"final": measured(outcome.horizontal), "model": str(daemon.shelf.model)}
     if as_json:
         return print_json(report)
-    higas_display.print_hierarchy(report, keys.names())
+    higas_display.print_hierarchy(report, keystore.names())
     return click.echo(plain(f"The joint model, in this company's units, is {daemon.shelf.model}.") if outcome else "")
 
 
@@ -153,14 +153,14 @@ def station(number: int, data: Path, served: str, listen: str, profile: "Profile
 
     It cashes its vouchers when it is stopped, and as soon as the company gives notice.
     """
-    from marketplace import keys
     from marketplace.cli.serving import serve
-    from marketplace.higas.station import Station
+    from marketplace.higas.station.daemon import Station
     from marketplace.higas.wire import Endpoint
+    from marketplace.home import keystore
     from trainer.data.source import Source
 
     source, endpoint = Source.parse(reading | {"path": data}, "the options"), Endpoint.parse(listen)
-    serve(Station(open_party(profile), number, keys.address_of(served), source, endpoint=endpoint, **rest))
+    serve(Station(open_party(profile), number, keystore.address_of(served), source, endpoint=endpoint, **rest))
 
 
 @higas.command()
@@ -185,12 +185,12 @@ def forecast(
     as_json: bool,
 ) -> None:
     """Forecast a company's usage, buying each station's partial prediction with a voucher."""
-    from marketplace import keys
     from marketplace.cli.higas_display import print_forecasts
-    from marketplace.higas.live import Forecaster
+    from marketplace.higas.company.forecasts import Forecaster
+    from marketplace.home import keystore
     from trainer.data.source import Source
 
-    forecaster, names = Forecaster(open_party(profile), number, _endpoints(stations), prepay), keys.names()
+    forecaster, names = Forecaster(open_party(profile), number, _endpoints(stations), prepay), keystore.names()
     stored = {"path": data} if data else dict(forecaster.outcome.source) | {"until": None}
     result = forecaster.forecast(Source.parse(stored | reading, "the options"), rows)
     print_json(result) if as_json else print_forecasts(result, names)
@@ -207,14 +207,14 @@ def forecast(
 @json_option
 def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json: bool) -> None:
     """Take your reward from TASK, a station's vouchers in one transaction, and a company's unspent deposits."""
-    from marketplace import keys
     from marketplace.higas import claims
+    from marketplace.home import keystore
     from marketplace.reports.wording import money
 
     party = open_party(profile)
     party.catch_up()
     task = party.market.pass_deadline(party.market.task(number))
-    result = claims.claim(party, task, keys.address_of(to) if to else party.address, close=close)
+    result = claims.claim(party, task, keystore.address_of(to) if to else party.address, close=close)
     if as_json:
         return print_json(result)
     taken = [f"{name} {money(result[name], result['token'])}" for name in claims.KINDS if result[name]]
@@ -231,10 +231,10 @@ def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json:
 @json_option
 def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) -> None:
     """Show each party's quality, contribution, reward under both rules, and accuracy alone and together."""
-    from marketplace import keys
     from marketplace.cli.higas_display import print_hierarchy
     from marketplace.higas.deal import terms_of
-    from marketplace.higas.hierarchy import hierarchy
+    from marketplace.home import keystore
+    from marketplace.reports.hierarchy import hierarchy
 
     library = open_library(profile)
     terms_of(library, task := library.market.task(number))
@@ -242,19 +242,19 @@ def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) 
     if folder:
         from marketplace.cli.higas_plots import draw
 
-        result["plots"] = draw(result, keys.names(), folder)
-    print_json(result) if as_json else print_hierarchy(result, keys.names())
+        result["plots"] = draw(result, keystore.names(), folder)
+    print_json(result) if as_json else print_hierarchy(result, keystore.names())
 
 
 def _endpoints(stations: tuple[str, ...]) -> "dict[str, Endpoint]":
-    from marketplace import keys
     from marketplace.higas.wire import Endpoint
+    from marketplace.home import keystore
 
     found = {}
     for name, at, where in (station.partition("@") for station in stations):
         if not at:
             raise InputError(f"--station {name} says nothing of where it is; write it as ADDRESS@HOST:PORT")
-        found[keys.address_of(name)] = Endpoint.parse(where)
+        found[keystore.address_of(name)] = Endpoint.parse(where)
     if len(found) < len(stations):
         raise InputError("--station names an account twice; remove one")
     return found

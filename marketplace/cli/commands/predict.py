@@ -8,7 +8,7 @@ import click
 
 from marketplace.cli.output import json_option, plain, print_csv, print_table
 from marketplace.cli.reading import reading_options
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 
 @click.command()
@@ -29,8 +29,8 @@ def predict(
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, not both.", click.get_current_context())
     from trainer.data import loading, prediction
-    from trainer.data.saved import load_saved
     from trainer.data.source import Source
+    from trainer.workflows.predict import load_saved
 
     source, saved = Source.parse(reading | {"path": file}, "the options"), load_saved(model)
     statistics = saved.statistics

@@ -8,12 +8,12 @@ import click
 
 from marketplace.cli.options import Amount, network_options, open_library, task_argument
 from marketplace.cli.output import json_option, plain, print_csv, print_json
-from trainer.errors import InputError
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.library import Library
-    from marketplace.profile import Profile
-    from marketplace.task import Task
+    from marketplace.client.task_files import Library
+    from marketplace.home.profile import Profile
+    from marketplace.protocol.task_state import Task
 
 GROUPS = ("contract", "function", "sender")
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
@@ -50,8 +50,8 @@ def gas(
     force: bool,
 ) -> None:
     """Gas from the receipts, by contract, function and sender, beside the paper's Table II."""
-    from marketplace import keys
     from marketplace.cli.display import print_gas
+    from marketplace.home import keystore
     from marketplace.reports.gas import gas_report
 
     library = open_library(profile)
@@ -64,7 +64,7 @@ def gas(
     elif as_csv:
         print_csv(result[f"by_{by or 'function'}"])
     else:
-        print_gas(result, (by,) if by else GROUPS, keys.names(), currency)
+        print_gas(result, (by,) if by else GROUPS, keystore.names(), currency)
 
 
 @report.command()
@@ -76,8 +76,8 @@ def gas(
 @force_option
 def payouts(number: int, profile: "Profile", as_json: bool, as_csv: bool, html: Path | None, force: bool) -> None:
     """Each seller's value, share and tokens. JSON and CSV count tokens in base units."""
-    from marketplace import keys
     from marketplace.cli.display import print_payouts
+    from marketplace.home import keystore
     from marketplace.reports import payouts as reports
 
     library = open_library(profile)
@@ -90,16 +90,16 @@ def payouts(number: int, profile: "Profile", as_json: bool, as_csv: bool, html: 
     elif as_csv:
         print_csv([seller | {"reasons": "; ".join(seller["reasons"])} for seller in result["sellers"]])
     else:
-        print_payouts(result, keys.names())
+        print_payouts(result, keystore.names())
 
 
 def _write_page(path: Path, force: bool, kind: str, library: "Library", task: "Task", **records: Any) -> None:
-    from marketplace import keys
     from marketplace.dashboard.rendering import is_report, report_file
+    from marketplace.home import keystore
 
     if path.exists() and not (force or is_report(path)):
         raise InputError(f"{path} exists and is no report; name another file, or pass --force to replace it")
-    page = report_file(kind, library, task, keys.names(), **records)
+    page = report_file(kind, library, task, keystore.names(), **records)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8")
     click.echo(plain(f"Wrote {path}."), err=True)

@@ -8,8 +8,8 @@ import click
 from marketplace.cli.options import device_option
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
-from marketplace.files import write_private
-from trainer.errors import InputError
+from marketplace.home.atomic_files import write_private
+from trainer.base.errors import InputError
 
 DEFAULT_ROUNDS = 10
 File = click.Path(exists=True, path_type=Path)
@@ -49,12 +49,13 @@ def simulate(
     """Run TASK on local files with the market's own round code, with no chain, and show each seller's share."""
     if out and out.exists():
         raise InputError(f"{out} exists; remove it, or name another file")
-    from trainer import data, simulation
+    from trainer import data
     from trainer.data.source import Source
     from trainer.higas.history import History
     from trainer.higas.site import Site
-    from trainer.job import Job, TaskFile
-    from trainer.verdict import Statement
+    from trainer.round.verdict import Statement
+    from trainer.task.bundle import Job, TaskFile
+    from trainer.workflows import simulation
 
     written = TaskFile.read(task)
     if method not in (None, "exact"):

@@ -11,13 +11,13 @@ import click
 from marketplace.cli.options import Amount, account_options, network_options, open_library, open_party, task_argument
 from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
 from marketplace.cli.reading import reading_options
-from marketplace.terms import MAX_SELLERS, STATES, Phase
-from trainer.errors import InputError
+from marketplace.protocol.terms import MAX_SELLERS, STATES, Phase
+from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.party import Party
-    from marketplace.profile import Profile
-    from marketplace.task import Task
+    from marketplace.client.session import Party
+    from marketplace.home.profile import Profile
+    from marketplace.protocol.task_state import Task
 
 file_argument = click.argument("path", metavar="FILE", type=Path)
 force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
@@ -47,9 +47,9 @@ def init(
     data: Path, out: Path, force: bool, as_json: bool, budget: Decimal | None, rounds: int | None, **options: Any
 ) -> None:
     """Write a commented task file from your validation data."""
-    from marketplace import profile
-    from marketplace.buyer.drafting import task_text
-    from trainer.draft import draft
+    from marketplace.home import profile
+    from marketplace.roles.buyer.drafting import task_text
+    from trainer.workflows.draft import draft
 
     _refuse_existing(out, force)
     choices = {"budget": budget, "rounds": rounds} | {name: options.pop(name) for name in ("max_sellers", "committee")}
@@ -73,11 +73,11 @@ def init(
 @json_option
 def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> None:
     """Show the baseline, each score's price, fees, gas, uploads and time. Nothing is sent."""
-    from marketplace import quote as quoting
-    from marketplace.buyer.publishing import TaskFile, token_of
+    from marketplace.ethereum.tokens import Token
+    from marketplace.protocol.terms import ZERO_ADDRESS
     from marketplace.reports.wording import amount, money
-    from marketplace.terms import ZERO_ADDRESS
-    from marketplace.tokens import Token
+    from marketplace.roles.buyer import quote as quoting
+    from marketplace.roles.buyer.publishing import TaskFile, token_of
 
     file = TaskFile.read(path)
     token = token_of(open_library(profile).market, file.offer) if profile.rpc else Token(ZERO_ADDRESS, "tokens", 18)
@@ -107,7 +107,7 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
 @json_option
 def publish(path: Path, copy: int, profile: "Profile", as_json: bool) -> None:
     """Escrow the budget and the fees, and offer the task. Repeating this moves no money."""
-    from marketplace.buyer import publishing
+    from marketplace.roles.buyer import publishing
 
     party = open_party(profile)
     party.library.storage.version()
@@ -188,7 +188,7 @@ def watch(number: int, timeout: float, profile: "Profile", as_json: bool) -> Non
 @json_option
 def top_up(number: int, total: Decimal, profile: "Profile", as_json: bool) -> None:
     """Raise a task's budget to TOTAL whole tokens. Repeating this moves no money."""
-    from marketplace.party import topping_up
+    from marketplace.client.session import topping_up
 
     party, found = _open(profile, number)
     token = party.market.token(found)
@@ -241,9 +241,9 @@ def settle(number: int, profile: "Profile", as_json: bool) -> None:
 @json_option
 def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Profile", as_json: bool) -> None:
     """Write a task's best model as safetensors, with its recipe for `fedmarket predict`."""
-    from marketplace.buyer import delivery
-    from marketplace.files import write_private
-    from marketplace.terms import from_chain_score
+    from marketplace.home.atomic_files import write_private
+    from marketplace.protocol.terms import from_chain_score
+    from marketplace.roles.buyer import delivery
 
     party, found = _open(profile, number)
     model = delivery.fetch(party, found)

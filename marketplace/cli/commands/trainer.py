@@ -33,6 +33,6 @@ def run(paths: tuple[Path, ...], **options: Any) -> None:
 
     party, policy, device = open_seller(paths, **options)
 
-    from marketplace.seller.daemon import Seller
+    from marketplace.roles.seller.daemon import Seller
 
     serve(Seller(party, policy, device=device))

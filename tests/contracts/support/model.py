@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from eth_utils import keccak
 
-from marketplace.terms import ZERO_ADDRESS, Phase
+from marketplace.protocol.terms import ZERO_ADDRESS, Phase
 
 
 class Refused(Exception):

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import eth_abi
 from eth_utils import keccak
 
-from marketplace import abi
-from marketplace.deployment import plan
 from marketplace.devnet import Anvil
+from marketplace.ethereum import abi
+from marketplace.ethereum.deployment import plan
 from tests.contracts.support.trade import Stack, Trade, by
 
 GAS_CAP = 2**24  # EIP-7825

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from marketplace.abi import Call, erc20
-from marketplace.terms import Progress
+from marketplace.ethereum.abi import Call, erc20
+from marketplace.protocol.terms import Progress
 from tests.contracts.support import model
 from tests.contracts.support.node import Reverted
 from tests.contracts.support.trade import Pool

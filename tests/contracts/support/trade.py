@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from eth_utils import keccak
 
-from marketplace import merkle
-from marketplace.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Progress, Terms, pack_points
+from marketplace.protocol import merkle
+from marketplace.protocol.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Progress, Terms, pack_points
 
 UNIT = 10**18
 BASELINE, TARGET, LEAST_GAIN = 100_000_000, 900_000_000, 20_000_000

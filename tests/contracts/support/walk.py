@@ -11,8 +11,8 @@ from random import Random
 from eth_account import Account
 from eth_utils import keccak
 
-from marketplace import merkle
-from marketplace.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Phase, Terms
+from marketplace.protocol import merkle
+from marketplace.protocol.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Phase, Terms
 from tests.contracts.support import model, vouchers
 from tests.contracts.support.node import Bound, address
 from tests.contracts.support.referee import Referee, Step

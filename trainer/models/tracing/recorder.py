@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from trainer.errors import InputError
+from trainer.base.errors import InputError
+from trainer.base.tensors import Weights
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.graph import Graph
@@ -23,7 +24,6 @@ from trainer.models.network import build
 from trainer.models.tracing import arithmetic, neural, shaping  # noqa: F401 (they fill RULES)
 from trainer.models.tracing.tape import RULES, Ref, Tape
 from trainer.models.values import TensorSpec, need
-from trainer.tensors import Weights
 
 _IGNORE_VALUES = {
     "shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "dtype", "device", "layout", "stride",

@@ -1,0 +1,93 @@
+"""An account at a market, and what any party may do: close a task and claim from it."""
+
+from typing import Any
+
+from marketplace.client.market import Market
+from marketplace.client.task_files import Library
+from marketplace.ethereum.abi import Call
+from marketplace.ethereum.wallet import Wallet
+from marketplace.home import keystore
+from marketplace.protocol import merkle
+from marketplace.protocol.errors import Refused
+from marketplace.protocol.task_state import Line, Task
+from marketplace.protocol.terms import Phase
+from trainer.base.errors import InputError
+
+
+class Party:
+    def __init__(self, library: Library, account: keystore.Account) -> None:
+        self.library, self.market = library, library.market
+        self.account, self.address = account, account.address
+        self.wallet = Wallet(self.market.chain, account)
+        self.key = bytes(account.box_key.public_key)
+        self.sent, self.landed = 0, 0  # how many calls have landed, and the block of the last
+
+    def send(self, call: Call) -> dict[str, Any]:
+        receipt = self.wallet.send(call)
+        self.landed = int(receipt["blockNumber"], 16)
+        self.sent += 1
+        return receipt
+
+    def catch_up(self) -> None:
+        """Land what an earlier run left under way, and wait until the market shows all of this key's transactions."""
+        last = self.wallet.flush()
+        if self.market.chain.profile.devnet:  # its chain can be set back for good; any other node only lags
+            last = min(last, self.market.sync().number)
+        self.market.wait_for(last)
+
+    def register(self) -> bool:
+        """Announce this account's key as an aggregator's, unless the market has it."""
+        self.catch_up()
+        if fresh := self.market.key_of(self.address) != self.key:
+            self.send(self.market.contract("register", self.key))
+        return fresh
+
+    def close_and_confirm(self, task: Task) -> Task:
+        """The task once it is closed, by this account or by one that was quicker."""
+        if task.closed_in is None:
+            try:
+                self.send(closing(self.market, task))
+            except Refused:
+                if self.market.chain.call(self.market.contract("phaseOf", task.id)) != Phase.CLOSED:
+                    raise
+            self.market.wait_until(lambda: self.market.task(task.id).closed_in)
+        return self.market.task(task.id)
+
+    def claim(self, task: Task, to: str | None = None) -> int:
+        """Take all that a closed task still owes this account, and return the amount."""
+        lines = owed(task, self.address)
+        for line in lines:
+            self.send(claiming(self.market, task, line, to or self.address))
+        return sum(line.amount for line in lines)
+
+
+def owed(task: Task, payee: str) -> list[Line]:
+    return [line for line in task.unclaimed if line.payee == payee]
+
+
+def closing(market: Market, task: Task) -> Call:
+    """Settle a task that has opened, or cancel one that has not."""
+    sellers = [seat.seller for seat in task.seats]
+    if not task.decisions:
+        return market.contract("cancel", task.terms, sellers)
+    last = task.decisions[-1].proposal
+    return market.contract("settle", task.terms, sellers, last.best, last.points)
+
+
+def claiming(market: Market, task: Task, line: Line, to: str) -> Call:
+    check_recipient(market, task.terms.token, to)
+    entry = (market.address, task.id, task.terms.token, line.place, line.amount)
+    return market.channel("claim", entry, proof_of(task, line), to)
+
+
+def check_recipient(market: Market, token: str | None, to: str) -> None:
+    if to in (market.address, market.channel.address, token):
+        raise InputError(f"{to} is a contract that could never pass the tokens on; name another address")
+
+
+def proof_of(task: Task, line: Line) -> list[bytes]:
+    return merkle.proof([merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines], line.place)
+
+
+def topping_up(market: Market, task: Task, budget: int) -> Call:
+    return market.contract("topUp", task.terms, budget, deposit=(task.terms.token, max(budget - task.budget, 0)))

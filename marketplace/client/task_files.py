@@ -1,0 +1,131 @@
+"""A task's files on IPFS. Whatever is read is first checked against what the chain committed to."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, TypeVar
+
+from nacl.public import PrivateKey
+
+from marketplace.client.ipfs import Missing, Storage
+from marketplace.client.market import Market
+from marketplace.protocol import envelope
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.messages import (
+    COPY_BYTES_A_SEAT,
+    MAX_MANIFEST_BYTES,
+    Copy,
+    Labels,
+    Manifest,
+    Report,
+    proposal_of,
+)
+from marketplace.protocol.task_state import Motion, Task
+from marketplace.protocol.terms import Terms
+from trainer.base.errors import InputError
+
+if TYPE_CHECKING:
+    from trainer.task.checkpoint import Checkpoint
+
+T = TypeVar("T")
+
+
+class Library:
+    def __init__(self, market: Market) -> None:
+        self.market = market
+        self.labels = Labels(market.chain.id, market.address)
+        self._manifest = lru_cache(maxsize=64)(self._read_manifest)
+
+    @cached_property
+    def storage(self) -> Storage:
+        try:
+            return Storage(self.market.chain.profile.require("ipfs"))
+        except InputError as error:  # which must not pass for a fault of another party's file
+            raise Unavailable(str(error)) from None
+
+    def pin_name(self, terms: Terms) -> str:
+        return self.labels.pin(terms.buyer, terms.salt)
+
+    def put(self, terms: Terms, content: bytes) -> bytes:
+        return self.storage.put(content, self.pin_name(terms))
+
+    def put_sealed(self, terms: Terms, label: str, payload: bytes, readers: Iterable[bytes]) -> bytes:
+        return self.put(terms, envelope.seal(label, payload, readers))
+
+    def get_sealed(self, file: bytes, digest: bytes, label: str, key: PrivateKey, limit: int) -> bytes:
+        return envelope.unseal(label, self.storage.get(file, limit + envelope.OVERHEAD), key, digest)
+
+    def release(self, task: Task) -> None:
+        self.storage.release(self.pin_name(task.terms))
+
+    def manifest(self, task: Task) -> Manifest:
+        return self._manifest(task.terms.manifest)
+
+    def report(self, task: Task, motion: Motion) -> Report:
+        return self.from_copies(task, motion, lambda _, report: report, "report")
+
+    def from_copies(self, task: Task, motion: Motion, read: Callable[[Copy, Report], T], what: str) -> T:
+        """Try each voter's copy until one serves. Those read before come first, as a lost one costs a wait."""
+        problem: InputError | None = None
+        for file in sorted(motion.copies.values(), key=lambda file: self._recall(file) is None):
+            try:
+                return read(*self._copy(task, motion, file))
+            except InputError as error:
+                if is_outage(error):
+                    raise
+                problem = error
+        raise Missing(f"no voter's copy of the {what} of task {task.id} can be read: {problem}")
+
+    def _copy(self, task: Task, motion: Motion, file: bytes) -> tuple[Copy, Report]:
+        raw = self._recall(file) or self.storage.get(file, COPY_BYTES_A_SEAT * (len(task.seats) + 1))
+        copy, report = _parse_copy(raw)
+        seats = len(task.seats) if motion.proposal.points else 0
+        if proposal_of(copy.report, report, self.manifest(task).spec.metric, seats) != motion.proposal:
+            raise InputError("its report is not the one that was voted for")
+        self._remember(file, raw)
+        return copy, report
+
+    def initial_model(self, task: Task, key: PrivateKey) -> "Checkpoint":
+        from trainer.task.checkpoint import Checkpoint
+
+        return Checkpoint.loads(self._model(task, task.decisions[0], key, best=False), self.manifest(task).spec)
+
+    def model(self, task: Task, key: PrivateKey, initial: "Checkpoint", *, best: bool = False) -> "Checkpoint":
+        """The last decision's current or best model. Only the opening decision carries the frozen tensors."""
+        if len(task.decisions) == 1:
+            return initial
+        return initial.with_trained(self._model(task, task.decisions[-1], key, best=best))
+
+    def _model(self, task: Task, decision: Motion, key: PrivateKey, *, best: bool) -> bytes:
+        limit = self.manifest(task).spec.max_checkpoint_bytes
+
+        def read(copy: Copy, report: Report) -> bytes:
+            file, digest = (copy.best, report.best) if best else (copy.model, report.model)
+            if file is None or digest is None:
+                raise InputError("it names no best model")
+            return self.get_sealed(file, digest, self.labels.model(task.id), key, limit)
+
+        return self.from_copies(task, decision, read, "model")
+
+    def _read_manifest(self, file: bytes) -> Manifest:
+        raw = self._recall(file) or self.storage.get(file, MAX_MANIFEST_BYTES)
+        manifest = Manifest.parse(raw, "the task's manifest")
+        self._remember(file, raw)
+        return manifest
+
+    def _recall(self, file: bytes) -> bytes | None:
+        return self.market.index.recall(f"file/{file.hex()}")
+
+    def _remember(self, file: bytes, raw: bytes) -> None:
+        if self._recall(file) is None:
+            self.market.index.remember(f"file/{file.hex()}", raw)
+
+
+@lru_cache(maxsize=32)
+def _parse_copy(raw: bytes) -> tuple[Copy, Report]:
+    copy = Copy.parse(raw, "a vote's copy")
+    return copy, Report.parse(copy.report.encode(), "a vote's report")
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether our own node failed, which says nothing about another party's file."""
+    return isinstance(error, Unavailable) and not isinstance(error, Missing)

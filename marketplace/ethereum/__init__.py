@@ -1,0 +1,1 @@
+"""Talking to an Ethereum node: ABI, RPC, transactions, tokens and deployment."""

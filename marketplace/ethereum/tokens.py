@@ -1,0 +1,46 @@
+"""ERC-20 amounts as people write them and as contracts count them."""
+
+from decimal import Context, Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.chain import Chain
+from marketplace.protocol.errors import Refused
+from trainer.base.errors import InputError
+
+EXACT = Context(prec=400)  # the default of 28 digits would round money
+MAX_AMOUNT = 2**128 - 1
+
+
+class Token(NamedTuple):
+    address: str
+    symbol: str
+    decimals: int
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def at(chain: Chain, address: str) -> "Token":
+        """ERC-20 makes the symbol and the decimals optional. Without them, amounts are in base units."""
+
+        def optional(function: str) -> str | int | None:
+            try:
+                return chain.call(erc20(address)(function))
+            except Refused:
+                return None
+
+        return Token(address, str(optional("symbol") or "tokens")[:16], int(optional("decimals") or 0))
+
+    def units(self, amount: Decimal, what: str) -> int:
+        if not amount.is_finite() or not 0 <= amount <= self.whole(MAX_AMOUNT):
+            raise InputError(f"{what} cannot be {amount}; give an amount from 0 to {self.whole(MAX_AMOUNT):.3g}")
+        units = int(amount.scaleb(self.decimals, EXACT))
+        if self.whole(units) != amount:
+            raise InputError(f"{what} is {amount}, but {self.symbol} has {self.decimals} decimals; round it")
+        return units
+
+    def whole(self, units: int) -> Decimal:
+        return Decimal(f"{Decimal(units).scaleb(-self.decimals, EXACT).normalize(EXACT):f}")  # 1000, not 1E+3
+
+    def text(self, units: int) -> str:
+        return f"{self.whole(units):,f} {self.symbol}"

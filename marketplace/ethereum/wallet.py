@@ -1,0 +1,243 @@
+"""Signs transactions locally and lands each one once, under the fee cap, whatever is killed meanwhile.
+
+A transaction is written to a journal before it is sent. Whoever next uses the key in the same home, under the same
+lock, first lands what the journal holds.
+"""
+
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from eth_utils import keccak
+from filelock import FileLock
+
+from marketplace.ethereum.abi import Call, erc20
+from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Chain, NodeError
+from marketplace.ethereum.tokens import Token
+from marketplace.home.atomic_files import write_private
+from marketplace.home.keystore import Account
+from marketplace.protocol.errors import Refused, Unavailable
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
+
+GWEI = 10**9
+MAX_GAS = 2**24  # EIP-7825
+SPARE_GAS = 45_000  # an endorsement that turns out to be the deciding one does more than was estimated
+REMEMBERED = 8  # landed transactions kept, to send again should a reorganisation drop them
+RAISE_AFTER_BLOCKS = 3
+PATIENCE = 300
+# Refusals that come before a deposit is pulled, and that no approval would change.
+TOO_LATE = ("AlreadyEnrolled", "AlreadyPublished", "BudgetNotRaised", "DepositNotRaised", "NoSeatLeft", "WrongPhase")
+
+
+class Entry(Schema):
+    name: str
+    fields: dict[str, Any]  # the unsigned transaction, with its latest fees
+    signed: list[str]  # every version, for any of them may be the one that lands
+    block: int | None = None
+
+
+class Journal(Schema):
+    version: Literal[1] = 1
+    entries: list[Entry]
+
+
+class Wallet:
+    def __init__(self, chain: Chain, account: Account) -> None:
+        self.chain, self.account, self.address = chain, account, account.address
+        self._cap = round(chain.profile.max_fee_gwei * GWEI)
+
+    @cached_property
+    def _path(self) -> Path:
+        # Development chains share ids, so the first block tells them apart.
+        folder = self.chain.folder / "state" / "journals"
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return folder / f"{self.chain.id}-{self.chain.block(0).hash[2:14]}-{self.address}.json"
+
+    def send(self, call: Call) -> dict[str, Any]:
+        """Approve the call's deposit if it has one, send the call, and return its receipt."""
+        if self.account.devnet and not (self.chain.profile.devnet or self.chain.id in DEVELOPMENT_CHAINS):
+            raise InputError(
+                f"{self.account.name} is a devnet's account, which no password guards, and chain {self.chain.id} is "
+                "no devnet; use one from `fedmarket account new`"
+            )
+        with self._lock():
+            if call.deposit and call.deposit[1]:
+                self._approve(call, *call.deposit)
+            return self._send(call)
+
+    def flush(self) -> int:
+        """Land whatever the journal holds. Returns the block of this key's last known transaction."""
+        with self._lock():
+            entries, _ = self._catch_up()
+        return _last_block(entries)
+
+    def _lock(self) -> FileLock:
+        return FileLock(self._path.with_suffix(".lock"))
+
+    def _approve(self, call: Call, address: str, amount: int) -> None:
+        token = erc20(address)
+        block = max(self.chain.block().number, _last_block(self._catch_up()[0]))
+        try:
+            self.chain.estimate(self.address, call, block)
+        except (NodeError, Refused) as error:
+            if isinstance(error, Refused) and error.name in TOO_LATE:
+                raise
+        if (held := self.chain.call(token("balanceOf", self.address), block)) < amount:
+            units = Token.at(self.chain, address)
+            raise InputError(
+                f"{self.account.name} holds {units.text(held)} and needs {units.text(amount)} to {call.name}; "
+                f"send tokens to {self.address}"
+            )
+        allowed = self.chain.call(token("allowance", self.address, call.to), block)
+        if 0 < allowed < amount:  # some tokens change an allowance only from zero
+            self._send(token("approve", call.to, 0))
+        if allowed < amount:
+            self._send(token("approve", call.to, amount))
+
+    def _send(self, call: Call) -> dict[str, Any]:
+        entries, nonce = self._catch_up()
+        head = self.chain.block()
+        gas = self._estimate(call, max(head.number, _last_block(entries)))
+        if gas > MAX_GAS:
+            raise InputError(f"{call.name} needs {gas:,} gas and a transaction may use {MAX_GAS:,}; ask for less")
+        fields: dict[str, Any] = {
+            "chainId": self.chain.id,
+            "nonce": nonce,
+            "data": "0x" + call.data.hex(),
+            "value": call.value,
+            "gas": min(gas + gas // 10 + SPARE_GAS, MAX_GAS),
+            **({"to": call.to} if call.to else {}),
+            **self._fees(head.base_fee),
+        }
+        if (held := self.chain.ether(self.address)) < (needed := fields["gas"] * fields["maxFeePerGas"] + call.value):
+            raise InputError(
+                f"{self.account.name} holds {held / 1e18:.6f} ether and needs {needed / 1e18:.6f} for the gas to "
+                f"{call.name}; send ether to {self.address}"
+            )
+        entries = [*entries[1 - REMEMBERED :], Entry(name=call.name, fields=fields, signed=[self._sign(fields)])]
+        self._save(entries)
+        receipt = self._land(entries, len(entries) - 1, fresh=True)
+        if receipt is None:
+            raise Unavailable(f"another program used this key before {call.name} landed; try again")
+        if not int(receipt["status"], 16):
+            self._estimate(call, int(receipt["blockNumber"], 16))  # names the reason
+            raise Refused(f"{call.name} failed in transaction {receipt['transactionHash']}; try again")
+        return receipt
+
+    def _estimate(self, call: Call, block: int) -> int:
+        """At a named block, so that a node that has not seen this key's last transaction fails and does not mislead."""
+        for _ in range(10):
+            with suppress(NodeError):
+                return self.chain.estimate(self.address, call, block)
+            time.sleep(0.3)
+        return self.chain.estimate(self.address, call, block)
+
+    def _fees(self, base_fee: int) -> dict[str, int]:
+        if base_fee > self._cap:
+            raise Unavailable(
+                f"gas costs {base_fee / GWEI:g} gwei, over the cap of {self._cap / GWEI:g}; "
+                "wait, or raise --max-fee-gwei"
+            )
+        tip = min(self.chain.tip(), self._cap)
+        return {"maxFeePerGas": self._capped(2 * base_fee + tip), "maxPriorityFeePerGas": tip}
+
+    def _capped(self, fee: int) -> int:
+        """An offer just under the cap could never be replaced, and would wait while the cap allows more."""
+        return self._cap if _outbid(fee) > self._cap else fee
+
+    def _catch_up(self) -> tuple[list[Entry], int]:
+        """The journal with all of it landed, and the next nonce."""
+        stored = self._path.exists()
+        entries = list(Journal.parse(self._path.read_bytes(), str(self._path)).entries) if stored else []
+        mined = self._mined()
+        if entries and mined < entries[0].fields["nonce"] and self._out_of_reach(entries):
+            entries = []
+        for place, entry in enumerate(entries):
+            if entry.fields["nonce"] >= mined or entry.block is None:
+                self._land(entries, place, fresh=False)
+        return entries, max([mined, *(entry.fields["nonce"] + 1 for entry in entries)])
+
+    def _out_of_reach(self, entries: list[Entry]) -> bool:
+        """Whether the chain went back further than the journal does, so that its nonces would never come up."""
+        block = max(self.chain.block().number, 0 if self.chain.profile.devnet else _last_block(entries))
+        return bool(self._mined(hex(block)) < entries[0].fields["nonce"])
+
+    def _land(self, entries: list[Entry], place: int, *, fresh: bool) -> dict[str, Any] | None:
+        """Wait for an entry, sending it again and raising its fee. None means that something else took its nonce."""
+        entry, started = entries[place], time.monotonic()
+        receipt = None if fresh else self._receipt(entry)
+        sent_in = priced_in = used_since = None
+        problem = self._broadcast(entry, again=not fresh) if receipt is None else ""
+        while receipt is None and (receipt := self._receipt(entry)) is None:
+            waited = time.monotonic() - started
+            if waited > PATIENCE:
+                raise Unavailable(f"{entry.name} is not mined yet{problem}; run the command again to go on waiting")
+            time.sleep(min(0.005 + waited / 5, 2))
+            if waited < 0.2:
+                continue
+            if (mined := self._mined()) > entry.fields["nonce"]:
+                used_since = used_since or waited
+                if waited - used_since > (1 if self.chain.profile.devnet else 60):  # receipts may lag too
+                    break
+                continue
+            for earlier in range(place):  # a reorganisation may have dropped one that this has to wait for
+                if entries[earlier].fields["nonce"] >= mined:
+                    self._land(entries, earlier, fresh=False)
+            head = self.chain.block()
+            priced_in = priced_in or head.number
+            if head.number >= priced_in + RAISE_AFTER_BLOCKS:
+                entry = entries[place] = self._raised(entry, head.base_fee)
+                priced_in = head.number
+                self._save(entries)
+            if problem or head.number != sent_in:
+                sent_in, problem = head.number, self._broadcast(entry, again=True)
+        entries[place] = entry.model_copy(update={"block": int(receipt["blockNumber"], 16) if receipt else 0})
+        self._save(entries)
+        return receipt
+
+    def _raised(self, entry: Entry, base_fee: int) -> Entry:
+        least = {name: _outbid(entry.fields[name]) for name in ("maxFeePerGas", "maxPriorityFeePerGas")}
+        if max(least["maxFeePerGas"], base_fee) > self._cap:
+            return entry
+        fields = entry.fields | {name: max(fee, least[name]) for name, fee in self._fees(base_fee).items()}
+        fields["maxFeePerGas"] = self._capped(fields["maxFeePerGas"])
+        return Entry(name=entry.name, fields=fields, signed=[*entry.signed, self._sign(fields)])
+
+    def _broadcast(self, entry: Entry, *, again: bool) -> str:
+        """An error proves nothing, since the node may have taken the transaction before: only a receipt does."""
+        try:
+            # Ganache runs a transaction with nonce 0 as often as it is sent.
+            if not (again and self.chain.rpc("eth_getTransactionByHash", _hash(entry.signed[-1]))):
+                self.chain.rpc("eth_sendRawTransaction", entry.signed[-1], retry=False)
+        except (Unavailable, Refused) as error:
+            return f" ({error})"
+        return ""
+
+    def _receipt(self, entry: Entry) -> dict[str, Any] | None:
+        receipts = (self.chain.receipt(_hash(signed)) for signed in reversed(entry.signed))
+        return next(filter(None, receipts), None)
+
+    def _mined(self, block: str = "latest") -> int:
+        return int(self.chain.rpc("eth_getTransactionCount", self.address, block), 16)
+
+    def _sign(self, fields: dict[str, Any]) -> str:
+        return self.account.signer.sign_transaction(fields).raw_transaction.to_0x_hex()
+
+    def _save(self, entries: list[Entry]) -> None:
+        write_private(self._path, Journal(entries=entries).encode())
+
+
+def _outbid(fee: int) -> int:
+    """Nodes replace a waiting transaction only for one that offers at least a tenth more."""
+    return fee * 9 // 8 + 1
+
+
+def _hash(signed: str) -> str:
+    return "0x" + keccak(hexstr=signed).hex()
+
+
+def _last_block(entries: list[Entry]) -> int:
+    return max((entry.block or 0 for entry in entries), default=0)

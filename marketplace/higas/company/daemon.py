@@ -1,0 +1,154 @@
+"""The daemon of `fedmarket higas company`: a seller in one task, which then fits its vertical model."""
+
+from collections.abc import Mapping
+
+from marketplace.client.session import Party, check_recipient
+from marketplace.higas import split as splits
+from marketplace.higas.company.store import Outcome, Shelf
+from marketplace.higas.deal import Deal, terms_of
+from marketplace.higas.protocol import Remote
+from marketplace.higas.split import Split
+from marketplace.higas.wire import Endpoint
+from marketplace.protocol.errors import Refused, Unavailable
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
+from marketplace.roles.daemon import NEVER, log
+from marketplace.roles.seller.daemon import Seller
+from marketplace.roles.seller.policy import Policy
+from trainer.base.errors import InputError
+from trainer.data.examples import Examples
+from trainer.data.source import Source
+from trainer.higas.history import History
+from trainer.higas.records import MAX_NOTE, MAX_STATIONS, Measures
+from trainer.higas.rewards import of_stations, to_points
+from trainer.higas.site import Site
+from trainer.higas.vertical import Fitting, Signal, shared_rows
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.update import Update
+from trainer.training.privacy import Privacy
+
+
+class Company(Seller):
+    higas = True
+
+    def __init__(
+        self, party: Party, policy: Policy, number: int, stations: Mapping[str, Endpoint], patience: float, device: str
+    ) -> None:
+        """A station that is silent for `patience` seconds after the task has closed is left out of the model."""
+        super().__init__(party, policy, device=device)
+        if len(policy.data) != 1 or policy.data[0].privacy:
+            raise InputError("a company has one file, and its figures are not covered by privacy; give only --data")
+        if len(stations) > MAX_STATIONS or self.address in stations:
+            raise InputError(
+                f"a company has at most {MAX_STATIONS} stations, and is not one of them; correct --station"
+            )
+        self._number, self._stations, self._patience = number, dict(stations), patience
+        self._spec, self._settings = terms_of(self.library, self.market.task(number))
+        self._source = Source(**policy.data[0].model_dump(include=set(Source.model_fields)))
+        self.shelf, self._give_up_at = Shelf(party, number), NEVER
+        self._site: Site | None = None
+        self._signals: dict[int, Signal] = {}
+        self._bytes = 0
+
+    def join(self) -> None:
+        """Take a seat unless it has one, or raise why not."""
+        self.party.catch_up()
+        task = self.market.pass_deadline(self.market.task(self._number))
+        check_recipient(self.market, task.terms.token, self._pay_to or self.address)
+        if not self.takes_part(task):
+            if task.phase != Phase.ENROLLING:
+                raise InputError(f"task {task.id} is {task.state} and takes no more companies; see `task list`")
+            self.enrol(task)
+            self.party.catch_up()
+        elif lacking := [each for each in self._roster(task) if each not in self._stations]:
+            raise InputError(f"this company joined with the station {lacking[0]}; pass it as --station")
+
+    def tasks(self) -> list[int]:
+        return [self._number]
+
+    def payee(self, task: Task) -> str:
+        """Every file is checked before anything is sent."""
+        history = History.read(self._source, self._spec.recipe)
+        self.market.token(task).units(self._settings.forecast_price, "forecast_price")
+        for station in self._stations:
+            try:
+                with self._call(task, station) as remote:
+                    shared_rows(history, remote)
+            except InputError as error:
+                raise InputError(f"station {station}: {error}") from None
+        if not self._stations:
+            return super().payee(task)
+        return splits.deploy(self.party, task, self._settings, list(self._stations))
+
+    def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
+        return self._site_of(task).update(model, seed, task.round.number - 1)
+
+    def collect(self, task: Task) -> float:
+        super().collect(task)
+        outcome = self.shelf.outcome() or (self._fit(task) if task.state == "settled" else None)
+        if split := self._split(task):
+            if outcome and split.points is None:
+                self._allot(split, outcome.measures)
+            split.collect(self.party)
+            if amount := split.withdraw(self.party, self._pay_to or self.address):
+                log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
+        self.stop()
+        return NEVER
+
+    def _fit(self, task: Task) -> Outcome:
+        key, site, roster = self.party.account.box_key, self._site_of(task), self._roster(task)
+        paid = task.decisions[-1].proposal.points and any(task.pay(task.decisions[-1].proposal))
+        model = self.library.model(task, key, site.initial, best=bool(paid))
+        fitting, notes = Fitting(site.history, site.forecast(model)), {}
+        self._give_up_at = min(self._give_up_at, self.market.clock() + self._patience)
+        for place, station in enumerate(roster):
+            try:
+                if place not in self._signals:
+                    with self._call(task, station) as remote:
+                        self._signals[place] = fitting.consult(remote)
+                    self._bytes += remote.wire.bytes
+            except InputError as error:
+                if isinstance(error, Unavailable) and self.market.clock() < self._give_up_at:
+                    raise Unavailable(f"station {station}: {error}") from None
+                log.warning("task %d: station %s is left out: %s", task.id, station, error)
+                notes[place] = "it did not answer" if isinstance(error, Unavailable) else str(error)[:MAX_NOTE]
+        blend, measures = fitting.conclude(self._signals)
+        outcome = Outcome(
+            source=self._source.model_copy(update={"path": self._source.path.resolve()}),
+            stations={station: str(self._stations[station]) for station in roster},
+            horizontal=site.figures(model, len(task.decisions) - 1),
+            measures=measures.model_copy(update={"notes": measures.notes | notes}),
+            own=fitting.own,
+            blend=blend,
+            bytes=self._bytes,
+        )
+        self.shelf.store(Checkpoint(model.spec, site.history.statistics, model.weights).dumps(), outcome)
+        return outcome
+
+    def _allot(self, split: Split, measures: Measures) -> None:
+        """The whole part goes to stations. Were an unearned pool refunded, a company could take it from them."""
+        points = to_points(of_stations(self._settings, measures), self._settings.rule, splits.WHOLE)
+        points = points or dict.fromkeys(measures.stations or range(len(split.stations)), 1)
+        report = self.library.storage.put(measures.encode(), f"fedmarket/higas/{split.address}")
+        try:
+            self.party.send(split.allotting(points, report))
+        except Refused as error:
+            if error.name != "AllotmentClosed":
+                raise
+            log.warning("task %d: the stations' shares are fixed already", split.task.id)
+
+    def _site_of(self, task: Task) -> Site:
+        if self._site is None:
+            initial = self.library.initial_model(task, self.party.account.box_key)
+            self._site = Site(History.read(self._source, self._spec.recipe, initial.statistics), initial, self._device)
+        return self._site
+
+    def _split(self, task: Task) -> Split | None:
+        return Split.of(self.market, task, task.seat_of(self.address) or 0)
+
+    def _roster(self, task: Task) -> tuple[str, ...]:
+        return split.stations if (split := self._split(task)) else ()
+
+    def _call(self, task: Task, station: str) -> Remote:
+        deal = Deal(self.market, task.id, task.terms.token, self.address, station)
+        return Remote(deal, self.party.account, self._stations[station], self.shelf.secrets)

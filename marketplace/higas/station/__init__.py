@@ -1,0 +1,1 @@
+"""A heating station: it answers its company, and is paid for that."""

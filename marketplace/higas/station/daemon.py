@@ -1,0 +1,144 @@
+"""The daemon of `fedmarket higas station`."""
+
+import hmac
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from marketplace.client.session import Party, check_recipient
+from marketplace.higas.deal import Deal, folder_of, terms_of
+from marketplace.higas.split import Split, basis_points
+from marketplace.higas.station.server import Desk
+from marketplace.higas.wire import Endpoint
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Task
+from marketplace.roles.daemon import NEVER, Daemon, log
+from marketplace.roles.trust import Trust
+from trainer.base.errors import InputError
+from trainer.data.source import Source
+from trainer.higas.strategy import Strategy
+
+COMPANY_FIRST = 86_400  # seconds after the task closes in which collecting the pay is left to the company
+
+
+class Station(Daemon):
+    enrolment = "Station"  # it has no seat, and serves the one task that it is given
+
+    def __init__(
+        self,
+        party: Party,
+        number: int,
+        company: str,
+        source: Source,
+        *,
+        endpoint: Endpoint,
+        fellows: Sequence[str] = (),
+        lag: int | None = None,
+        time: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        blur: float = 0,
+        pay_to: str | None = None,
+    ) -> None:
+        super().__init__(party, pay_to)
+        task, chain = self.market.task(number), self.market.chain
+        spec, self._settings = terms_of(self.library, task)
+        step, lag = str(spec.recipe.step), spec.recipe.horizon if lag is None else lag
+        self._fellows = Trust(fellows or ([] if chain.profile.devnet else [self.address]), chain, "station")
+        self._to, self._endpoint = self._pay_to or self.address, endpoint
+        check_recipient(self.market, task.terms.token, self._to)
+        self._secured = self._paid = False
+
+        @lru_cache(maxsize=1)
+        def read(_modified: int, _size: int) -> Strategy:
+            found = Strategy(source, step, lag, time, columns)
+            if blur:
+                secret = hmac.digest(bytes(party.account.box_key), b"higas/blur", "sha256")
+                found.blur(blur, secret, np.datetime64(spec.recipe.train_until))
+            return found
+
+        def strategy() -> Strategy:
+            return read((file := source.path.stat()).st_mtime_ns, file.st_size)
+
+        strategy()  # a bad file is reported now
+        folder, self._held = folder_of(party, number), ExitStack()
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        try:
+            self._held.enter_context(FileLock(folder / "station.lock", timeout=0))
+        except Timeout:
+            raise InputError(f"this station already serves task {number} in another process; stop that one") from None
+        price = self.market.token(task).units(self._settings.forecast_price, "forecast_price")
+        deal = Deal(self.market, number, task.terms.token, company, self.address)
+        self._desk = Desk(deal, folder, price, strategy, self._admit)
+
+    def run(self) -> None:
+        """When it is stopped it cashes its vouchers, since it could then miss a notice."""
+        for request in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(request, lambda *_: self.stop())
+        with self._held, self._desk.listen(self._endpoint, self.party.account) as server:
+            log.info("listening on %s", Endpoint(self._endpoint.host, server.server_address[1]))
+            super().run()
+            server.shutdown()
+            self._desk.close()
+            self._cash(self.market.task(self._desk.deal.task), urgent=False)
+
+    def tasks(self) -> list[int]:
+        return [self._desk.deal.task]
+
+    def takes_part(self, task: Task) -> bool:
+        return True
+
+    def enrol(self, task: Task) -> None:
+        """Its company does."""
+
+    def forget(self, task: Task) -> None:
+        """It goes on selling forecasts."""
+
+    def work(self, task: Task) -> float:
+        if task.seat_of(self._desk.deal.company) is not None:
+            self._check_split(task)  # so that a fault is logged while there is time
+        return NEVER
+
+    def rank(self, task: Task) -> int:
+        return len(task.members) + len(task.seats)
+
+    def collect(self, task: Task) -> float:
+        self._cash(task, urgent=True)
+        if not self._paid and (split := self._split(task)):
+            if self.market.clock() > (self.market.kept_until(task) or 0) - task.terms.keep_time + COMPANY_FIRST:
+                split.collect(self.party)
+            if amount := split.withdraw(self.party, self._to):
+                log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
+            self._paid = bool(amount) or (split.points is not None and split.received is not None)
+        return self.market.clock() + (1 if self.market.development else 60)
+
+    def _cash(self, task: Task, *, urgent: bool) -> None:
+        if amount := self._desk.till.cash(self.party, self._to, urgent=urgent):
+            log.info("task %d: cashed vouchers for %s", task.id, self.market.token(task).text(amount))
+
+    def _split(self, task: Task) -> Split | None:
+        seat = task.seat_of(self._desk.deal.company)
+        split = None if seat is None else Split.of(self.market, task, seat)
+        return split if split and split.genuine else None
+
+    def _admit(self) -> None:
+        self.market.sync()
+        task = self.market.task(self._desk.deal.task)
+        if task.state != "settled":
+            raise Unavailable(f"task {task.id} is not settled")
+        self._check_split(task)
+
+    def _check_split(self, task: Task) -> None:
+        if self._secured:
+            return
+        split = self._split(task)
+        if not (split and self.address in split.stations):
+            raise InputError("the company's payee is no split contract that names this station")
+        if split.part < basis_points(self._settings):
+            raise InputError("the company's split gives the stations less than the task's stations_part")
+        if strangers := [other for other in split.stations if other != self.address and other not in self._fellows]:
+            raise Unavailable(f"{strangers[0]} would share the stations' part; if it is a station, pass it as --trust")
+        self._secured = True

@@ -1,0 +1,56 @@
+"""A station's vouchers. Each is saved before its forecast leaves."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from marketplace.client.session import Party
+from marketplace.higas.channels import Voucher
+from marketplace.higas.deal import Deal
+from marketplace.home.atomic_files import write_private
+from marketplace.protocol.errors import Refused
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
+
+
+class Book(Schema):
+    version: Literal[1] = 1
+    vouchers: dict[int, Voucher] = Field({})  # the last of each turn's channel
+    sold: frozenset[int] = frozenset()  # times
+
+
+class Till:
+    def __init__(self, deal: Deal, folder: Path) -> None:
+        self._deal, self._path = deal, folder / f"vouchers-{deal.company}.json"
+        self.book = Book.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else Book()
+
+    def take(self, time: int, price: int, turn: int, voucher: Voucher | None) -> None:
+        """Be paid for the forecast of `time`, unless it was paid for before."""
+        if time in self.book.sold:
+            return
+        channel, last = self._deal.channel(turn), self.book.vouchers.get(turn)
+        balance = channel.balance(confirmed=True)
+        if voucher is None or voucher.total < max(last.total if last else 0, balance.paid) + price:
+            raise InputError("the voucher does not add the price of a forecast")
+        if balance.ends_at or voucher.total > balance.deposited:
+            raise InputError("the channel is under notice, or its confirmed deposit does not cover the voucher")
+        try:  # only the contract knows every reason for which it would refuse a signature
+            channel.market.chain.estimate(channel.payee, channel.cashing(voucher, channel.payee))
+        except Refused:
+            raise InputError("the voucher could not be cashed") from None
+        changes = {"vouchers": self.book.vouchers | {turn: voucher}, "sold": self.book.sold | {time}}
+        book = self.book.model_copy(update=changes)
+        write_private(self._path, book.encode())
+        self.book = book
+
+    def cash(self, party: Party, to: str, *, urgent: bool = False) -> int:
+        """One transaction a channel. With `urgent`, only of those under notice."""
+        cashed = 0
+        for turn, voucher in self.book.vouchers.items():
+            channel = self._deal.channel(turn)
+            balance = channel.balance()
+            if (due := min(voucher.total, balance.deposited) - balance.paid) > 0 and (balance.ends_at or not urgent):
+                party.send(channel.cashing(voucher, to))
+                cashed += due
+        return cashed

@@ -1,0 +1,1 @@
+"""What a party keeps on its own machine: its profile and keystore."""

@@ -1,0 +1,59 @@
+"""Where the chain and IPFS are. Settings come from flags, `FEDMARKET_*` variables and the profile, in that order."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+import tomlkit
+from pydantic import Field
+
+from marketplace.home.atomic_files import write_private
+from marketplace.protocol.addresses import Address
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema, read_toml
+
+
+def home() -> Path:
+    """The folder of the profile, the keystores and the daemons' state."""
+    return Path(os.environ.get("FEDMARKET_HOME") or platformdirs.user_data_dir("fedmarket")).absolute()
+
+
+class Profile(Schema):
+    version: Literal[1] = 1
+    rpc: str | None = Field(None, repr=False)  # a hosted node's URL holds its secret
+    ipfs: str | None = Field(None, repr=False)
+    chain_id: int | None = Field(None, gt=0)
+    market: Address | None = None
+    token: Address | None = None  # the token of a task file that names none
+    account: str | None = None
+    confirmations: int | None = Field(None, ge=0)  # blocks to wait before acting on what the chain says
+    max_fee_gwei: float = Field(100, gt=0)
+    devnet: bool = False
+
+    def require(self, name: str) -> Any:
+        if (value := getattr(self, name)) is None:
+            cure = "" if name == "account" else ", or run `fedmarket devnet up`"
+            raise InputError(f"no {name} is set; pass --{name.replace('_', '-')} or set FEDMARKET_{name.upper()}{cure}")
+        return value
+
+
+def load(folder: Path | None = None, **flags: object) -> Profile:
+    path = (folder or home()) / "profile.toml"
+    saved = stored(folder).model_dump(exclude_unset=True)
+    settings = Profile.model_fields.keys() - {"version", "devnet"}  # these two describe the file
+    variables = {name: os.environ.get(f"FEDMARKET_{name.upper()}") for name in settings}
+    given = {name: value for layer in (variables, flags) for name, value in layer.items() if value not in (None, "")}
+    if saved.get("devnet") and given.get("rpc", saved.get("rpc")) != saved.get("rpc"):
+        saved |= {"devnet": False, "confirmations": None}  # what is safe on a devnet must not follow to another chain
+    return Profile.parse(saved | given, f"settings ({path} and FEDMARKET_*)")
+
+
+def stored(folder: Path | None = None) -> Profile:
+    """The profile alone, whatever flags and variables say."""
+    path = (folder or home()) / "profile.toml"
+    return Profile.parse(read_toml(path) if path.exists() else {}, str(path))
+
+
+def save(profile: Profile, folder: Path | None = None) -> None:
+    write_private((folder or home()) / "profile.toml", tomlkit.dumps(profile.model_dump(exclude_none=True)).encode())

@@ -1,0 +1,192 @@
+"""A task as the chain's events tell it. Nothing here does any I/O."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from marketplace.protocol.terms import Phase, Progress, Proposal, Terms
+
+
+class Event(NamedTuple):
+    name: str
+    args: Mapping[str, Any]
+    block: int
+    transaction: str
+
+
+class Seat(NamedTuple):
+    seller: str
+    key: bytes
+    payee: str
+
+
+class Post(NamedTuple):
+    file: bytes
+    digest: bytes
+
+
+class Line(NamedTuple):
+    """What a closed task owes one party. Lines go seats first, then the committee, then the buyer."""
+
+    place: int
+    payee: str
+    amount: int
+    claimed_to: str | None = None
+
+
+@dataclass
+class Motion:
+    """A proposal and its votes. Each voter names its own copy of the files."""
+
+    proposer: str
+    proposal: Proposal
+    copies: dict[str, bytes]
+
+
+@dataclass
+class Round:
+    """Round 0 is enrolment, which the opening decision ends."""
+
+    number: int
+    posts: dict[int, Post] = field(default_factory=dict)
+    motions: list[Motion] = field(default_factory=list)
+    decision: Motion | None = None
+
+    @property
+    def standing(self) -> list[Motion]:
+        """The motions that can still be endorsed, earliest first: a member's new one replaces its last."""
+        latest = {motion.proposer: motion for motion in self.motions}
+        return [motion for motion in self.motions if latest[motion.proposer] is motion]
+
+    @property
+    def voters(self) -> set[str]:
+        return {member for motion in self.motions for member in motion.copies}
+
+    @property
+    def faulty(self) -> set[str]:
+        """Members that voted, but never for what was decided."""
+        if self.decision is None:
+            return set()
+        agreeing = [motion for motion in self.motions if motion.proposal == self.decision.proposal]
+        return self.voters.difference(*(motion.copies for motion in agreeing))
+
+    @property
+    def seed(self) -> int:
+        """Known to nobody before the last post."""
+        posted = b"".join(self.posts[seat].digest for seat in sorted(self.posts))
+        return int.from_bytes(hashlib.sha256(posted).digest()[:7])
+
+
+@dataclass
+class Task:
+    id: int
+    terms: Terms
+    progress: Progress
+    now: int  # the time of the last confirmed block
+    budget: int
+    events: Sequence[Event]
+    seats: list[Seat] = field(default_factory=list)
+    members: list[str] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=lambda: [Round(0)])
+    lines: list[Line] = field(default_factory=list)
+    earned: int | None = None  # set when it is settled
+    closed_in: int | None = None  # a block
+
+    @classmethod
+    def from_events(cls, events: Sequence[Event], progress: Progress, now: int) -> "Task":
+        terms = Terms(*events[0].args["terms"])
+        task = cls(events[0].args["task"], terms, progress, now, terms.budget, events)
+        motion = None
+        for name, args, block, _ in events:
+            current = task.rounds[-1]
+            match name:
+                case "ToppedUp":
+                    task.budget = args["budget"]
+                case "Joined":
+                    task.seats.append(Seat(args["seller"], args["key"], args["payee"]))
+                case "Accepted":
+                    task.members.append(args["member"])
+                case "Posted":
+                    current.posts[args["seat"]] = Post(args["file"], args["digest"])
+                case "Proposed":
+                    proposal = Proposal(args["report"], args["best"], args["points"])
+                    motion = Motion(args["member"], proposal, {args["member"]: args["copy"]})
+                    current.motions.append(motion)
+                case "Endorsed":
+                    motion = next(m for m in reversed(current.motions) if m.proposer == args["proposer"])
+                    motion.copies[args["member"]] = args["copy"]
+                case "Decided":
+                    current.decision = motion
+                    task.rounds.append(Round(current.number + 1))
+                case "Settled":
+                    task.earned = args["earned"]
+                case "PoolOpened":
+                    owed = enumerate(zip(args["payees"], args["amounts"], strict=True))
+                    task.lines, task.closed_in = [Line(place, *line) for place, line in owed], block
+                case "Claimed":
+                    task.lines[args["index"]] = task.lines[args["index"]]._replace(claimed_to=args["to"])
+        return task
+
+    @property
+    def phase(self) -> Phase:
+        return self.progress.phase(self.now)
+
+    @property
+    def state(self) -> str:
+        if self.phase == Phase.CLOSED:
+            return "cancelled" if self.earned is None else "settled"
+        return self.phase.name.lower()
+
+    @property
+    def round(self) -> Round:
+        return self.rounds[-1]
+
+    @property
+    def decisions(self) -> list[Motion]:
+        """One for each decided round, the opening first."""
+        return [played.decision for played in self.rounds if played.decision]
+
+    @property
+    def unclaimed(self) -> list[Line]:
+        return [line for line in self.lines if line.amount and line.claimed_to is None]
+
+    @property
+    def closable_since(self) -> int | None:
+        """From when anyone may settle or cancel it."""
+        closes_at = self.progress.closes_at
+        return {
+            Phase.FAILED: closes_at,
+            Phase.OVERDUE: closes_at + self.terms.decide_time + 1,
+            Phase.FINISHED: closes_at - self.terms.round_time,
+        }.get(self.phase)
+
+    def seat_of(self, seller: str) -> int | None:
+        return next((index for index, seat in enumerate(self.seats) if seat.seller == seller), None)
+
+    def drawn(self, number: int) -> list[int]:
+        """The seats drawn in a round."""
+        progress = self.progress
+        then = progress._replace(first_drawn=progress.first_drawn - (progress.round - number) * progress.per_round)
+        return [seat for seat in range(progress.seats) if number and then.draws(seat)]
+
+    def pay(self, proposal: Proposal) -> list[int]:
+        """What each seat would get if the task ended with this proposal. Points past the seats' go to nobody."""
+        points = proposal.seat_points
+        if not (total := sum(points)):
+            return [0] * len(self.seats)
+        price = self.terms._replace(budget=self.budget).price(self.decisions[0].proposal.best, proposal.best)
+        return [price * part // total for part in points[: len(self.seats)]]
+
+    def duty(self) -> list[str]:
+        """The members in the order in which they are expected to act now.
+
+        Only a quorum votes, which saves gas, so the order turns each round. Who missed its turn waits at the back.
+        """
+        benched: set[str] = set()
+        order: list[str] = []
+        for played in self.rounds:
+            turn = played.number % max(len(self.members), 1)
+            order = sorted(self.members[turn:] + self.members[:turn], key=benched.__contains__)
+            benched = benched.union(order[: self.terms.quorum], played.faulty) - (played.voters - played.faulty)
+        return order

@@ -1,0 +1,154 @@
+"""Checks of a set-up. Each returns what it found, or raises the cause and the cure."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from marketplace.client.ipfs import Storage
+from marketplace.client.market import Market
+from marketplace.ethereum.abi import Contract, erc20, interface
+from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Chain
+from marketplace.ethereum.tokens import Token
+from marketplace.ethereum.wallet import GWEI
+from marketplace.home import keystore
+from marketplace.home.profile import Profile
+from marketplace.protocol.errors import Refused
+from trainer.base.errors import InputError
+
+OK, FAILED, SKIPPED = "ok", "failed", "skipped"
+CLOCK_SLACK = 120  # seconds; a few empty slots in a row are usual
+ENOUGH_GAS = 1_000_000  # any role's part of a short trade
+IMMUTABLE = b"\x7f" + bytes(32)  # PUSH32 of a word that the constructor fills in
+
+
+class Finding(NamedTuple):
+    check: str
+    result: str
+    detail: str
+
+
+def examine(profile: Profile) -> list[Finding]:
+    doctor = Doctor(profile)
+    plan: dict[str, tuple[Callable[[], str], tuple[str, ...]]] = {
+        "rpc": (doctor.rpc, ()),
+        "chain id": (doctor.chain_id, ("rpc",)),
+        "clock": (doctor.clock, ("chain id",)),
+        "gas price": (doctor.gas_price, ("chain id",)),
+        "contracts": (doctor.contracts, ("chain id",)),
+        "token": (doctor.token, ("chain id",)),
+        "ipfs": (doctor.ipfs, ()),
+        "keys": (doctor.keystores, ()),
+        "balances": (doctor.balances, ("token", "keys")),
+    }
+    found: dict[str, Finding] = {}
+    for name, (check, needs) in plan.items():
+        if unmet := [need for need in needs if found[need].result != OK]:
+            found[name] = Finding(name, SKIPPED, f"needs {unmet[0]}")
+            continue
+        try:
+            found[name] = Finding(name, OK, check())
+        except InputError as error:
+            found[name] = Finding(name, FAILED, str(error))
+    return list(found.values())
+
+
+class Doctor:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+
+    @cached_property
+    def _chain(self) -> Chain:
+        return Chain(self._profile)
+
+    def rpc(self) -> str:
+        return f"{self._chain.name} is at block {self._chain.block().number:,}"
+
+    def chain_id(self) -> str:
+        unset = "" if self._profile.chain_id else "; set --chain-id to have any other refused"
+        return f"{self._chain.id}{unset}"
+
+    def clock(self) -> str:
+        age = round(time.time() - self._chain.block().timestamp)
+        if self._chain.id in DEVELOPMENT_CHAINS:
+            return "a development chain keeps its own time"
+        if age < -CLOCK_SLACK:
+            raise InputError(f"the last block is {-age:,} s ahead of this machine's clock; set the clock by NTP")
+        if age > CLOCK_SLACK:
+            raise InputError(
+                f"the last block is {age:,} s old, so deadlines would be missed; "
+                "set this machine's clock by NTP, or use a node that is in sync"
+            )
+        return f"within {abs(age)} s of the last block"
+
+    def gas_price(self) -> str:
+        gwei, cap = self._chain.block().base_fee / GWEI, self._profile.max_fee_gwei
+        if gwei > cap:
+            raise InputError(f"gas costs {gwei:g} gwei, over the cap of {cap:g}; wait, or raise --max-fee-gwei")
+        return f"{gwei:.3g} gwei, under the cap of {cap:g}"
+
+    def contracts(self) -> str:
+        market = Market(self._chain)
+        for contract, arguments in ((market.contract, [market.channel.address]), (market.channel, [])):
+            if not self._runs_shipped_code(contract, arguments):
+                raise InputError(
+                    f"the code at {contract.address} is not this release's {contract.name}; "
+                    "check --market, and put no money in until you know who deployed it"
+                )
+        return f"{market.address} runs this release's code and has {market.index.count():,} tasks"
+
+    def token(self) -> str:
+        if (address := self._profile.token) is None:
+            return "none is set, so each task file must name its own"
+        try:
+            self._chain.call(erc20(address)("totalSupply"))
+        except Refused:
+            raise InputError(f"{address} is no ERC-20 on chain {self._chain.id}; correct FEDMARKET_TOKEN") from None
+        return f"{Token.at(self._chain, address).symbol} at {address}"
+
+    def ipfs(self) -> str:
+        storage, pin, content = Storage(self._profile.require("ipfs")), "fedmarket/doctor", b"fedmarket doctor\n"
+        returned = storage.get(storage.put(content, pin), len(content))
+        storage.release(pin)
+        if returned != content:
+            raise InputError(f"{storage.name} gave back another file than it was given; use another node")
+        if not self._profile.devnet and not storage.peers():
+            raise InputError(
+                f"{storage.name} has no peers, so only parties that share it can trade; "
+                "run it without --offline, and open its swarm port"
+            )
+        return f"{storage.name} (version {storage.version()}) stores and returns a file"
+
+    def keystores(self) -> str:
+        if not (stored := keystore.entries()):
+            raise InputError("there is no account; run `fedmarket account new NAME`")
+        if exposed := [entry.path for entry in stored if entry.path.stat().st_mode & 0o077]:
+            raise InputError(f"other users can read {exposed[0]}; run `chmod 600` on it")
+        if self._profile.account is None:
+            return f"{len(stored)} stored; pass --account to try one's password"
+        account = keystore.load(self._profile.account)
+        return f"{account.name} ({account.address}) unlocks"
+
+    def balances(self) -> str:
+        """Those of the account, or with none set, of every stored one."""
+        chain, names, token = self._chain, keystore.names(), self._profile.token
+        addresses = [keystore.address_of(self._profile.account)] if self._profile.account else list(names)
+        needed = ENOUGH_GAS * (chain.block().base_fee + chain.tip())
+        ether, poorest = min((chain.ether(address), address) for address in addresses)
+        holds = f"{names[poorest]} holds {ether / 1e18:.6f} ether"
+        if ether < max(needed, 1):
+            raise InputError(f"{holds}, and a short trade takes {needed / 1e18:.6f}; send ether to {poorest}")
+        if token:
+            holds += f" and {Token.at(chain, token).text(chain.call(erc20(token)('balanceOf', poorest)))}"
+        return holds + ("; no account has less ether" if len(addresses) > 1 else "")
+
+    def _runs_shipped_code(self, contract: Contract, arguments: list[str]) -> bool:
+        """The code that deploys a contract holds the code that it runs, with zeros for its immutables."""
+        running = bytes.fromhex(self._chain.rpc("eth_getCode", contract.address, "latest")[2:])
+        deploying = interface(contract.name).create(*arguments).data
+        start = deploying.rfind(running.partition(IMMUTABLE[:1])[0])
+        shipped, masked = deploying[start : start + len(running)], bytearray(running)
+        place = 0
+        while (place := shipped.find(IMMUTABLE, place) + 1) > 0:
+            masked[place : place + 32] = bytes(32)
+        return bool(running) and masked == shipped

@@ -1,0 +1,38 @@
+"""Which tasks are in which state, without reading again those that have not changed."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from marketplace.client.market import Market
+from marketplace.protocol.terms import STATES, Progress
+
+CLOSING_EVENTS = {"settled": "Settled", "cancelled": "Cancelled"}
+STORED = "census/2"
+
+
+class Census(NamedTuple):
+    tasks: Mapping[str, list[int]]  # by state, in rising order
+    next_due: int | None  # the task whose deadline comes first
+
+
+def census(market: Market, now: int) -> Census:
+    index, deadlines = market.index, {}
+    tasks = {state: index.tasks_with(CLOSING_EVENTS[state]) if state in CLOSING_EVENTS else [] for state in STATES}
+    for number, progress in _unclosed(market).items():
+        tasks.get(progress.phase(now).name.lower(), []).append(number)  # one that closed meanwhile shows next time
+        if deadline := progress.deadline(now):
+            deadlines[number] = deadline
+    return Census(tasks, min(deadlines, key=deadlines.__getitem__, default=None))
+
+
+def _unclosed(market: Market) -> dict[int, Progress]:
+    """Each task's progress, but for its history. A stored row is a task, its revision and those fields."""
+    index = market.index
+    revision, (counted_at, rows) = index.last_revision(), json.loads(index.recall(STORED) or "[null, []]")
+    if counted_at != revision:
+        known = {(row[0], row[1]): row for row in rows}
+        revisions = [(number, index.revision(number)) for number in index.unclosed()]
+        rows = [known.get(key) or [*key, *market.task(key[0]).progress[:-1]] for key in revisions]
+        index.remember(STORED, json.dumps([revision, rows]).encode())
+    return {row[0]: Progress._make([*row[2:], b""]) for row in rows}

@@ -1,0 +1,1 @@
+"""The buyer, seller, aggregator and auditor, and the loop that daemons share."""

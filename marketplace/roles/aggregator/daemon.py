@@ -1,0 +1,88 @@
+"""The daemon of `fedmarket aggregator run`."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from marketplace.client.session import Party
+from marketplace.protocol import envelope
+from marketplace.protocol.goal_check import check_goal
+from marketplace.protocol.messages import MAX_MANIFEST_BYTES
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
+from marketplace.roles.aggregator.verifier import Referee
+from marketplace.roles.aggregator.voter import Voter
+from marketplace.roles.daemon import NEVER, Daemon, Declined, declining, log
+from marketplace.roles.trust import Trust
+from trainer.task.spec import MAX_JOB_BYTES
+from trainer.valuation import cluster
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Amounts are in whole tokens. A buyer can make a task too heavy to decide in time, so it must be trusted."""
+
+    buyers: Trust
+    least_fee: Decimal = Decimal(0)
+    max_bond: Decimal | None = None
+
+
+class Aggregator(Daemon):
+    enrolment = "Accepted"
+
+    def __init__(
+        self,
+        party: Party,
+        conditions: Conditions,
+        *,
+        pay_to: str | None = None,
+        device: str = "cpu",
+        scheduler: str | None = None,
+    ) -> None:
+        super().__init__(party, pay_to)
+        if scheduler:  # now, and not once a bond depends on it
+            cluster.connect(scheduler).close()
+        self._conditions, self._device, self._scheduler = conditions, device, scheduler
+        self._voters: dict[int, Voter] = {}
+
+    def takes_part(self, task: Task) -> bool:
+        return self.address in task.members
+
+    def enrol(self, task: Task) -> None:
+        terms = task.terms
+        if self.address not in terms.committee:
+            return
+        self._check_terms(task)
+        with declining():
+            referee = self._voter(task).referee
+            check_goal(terms, referee.state, referee.spec.metric)
+            job = self.library.manifest(task).job
+            for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (job, MAX_JOB_BYTES + envelope.OVERHEAD)):
+                self.library.put(terms, self.library.storage.get(file, limit))  # so that the buyer may go offline
+        self.party.send(self.market.contract("accept", terms, deposit=(terms.token, terms.bond)))
+        log.info("task %d: accepted", task.id)
+
+    def work(self, task: Task) -> float:
+        return NEVER if task.phase == Phase.ENROLLING else self._voter(task).step(task)
+
+    def rank(self, task: Task) -> int:
+        return task.duty().index(self.address)
+
+    def forget(self, task: Task) -> None:
+        self._voters.pop(task.id, None)
+
+    def _check_terms(self, task: Task) -> None:
+        terms, conditions = task.terms, self._conditions
+        if terms.buyer not in conditions.buyers:
+            raise Declined(f"its buyer {terms.buyer} is not trusted; add it with --trust")
+        token = self.market.token(task)
+        if token.whole(fee := terms.fee // len(terms.committee)) < conditions.least_fee:
+            raise Declined(f"it pays a member {token.text(fee)} a round, under --least-fee")
+        if conditions.max_bond is not None and token.whole(terms.bond) > conditions.max_bond:
+            raise Declined(f"its bond of {token.text(terms.bond)} is over --max-bond")
+
+    def _voter(self, task: Task) -> Voter:
+        voter = self._voters.get(task.id)
+        if voter is None or not voter.referee.follows(task):
+            referee = Referee(self.library, task, self.party.account.box_key, self._device, self._scheduler)
+            voter = self._voters[task.id] = Voter(self.party, referee)
+        return voter

@@ -1,0 +1,123 @@
+"""One member's own working-out of one task: what it would decide, and whether another's proposal holds."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from nacl.public import PrivateKey
+
+from marketplace.client.task_files import Library
+from marketplace.protocol import envelope
+from marketplace.protocol.messages import Report, outcome
+from marketplace.protocol.task_state import Motion, Round, Task
+from marketplace.protocol.terms import Proposal
+from marketplace.roles.aggregator.inbox import Inbox
+from trainer.base.errors import InputError
+from trainer.round import transitions as rules
+from trainer.round.verdict import Verdict
+from trainer.task.bundle import Job
+from trainer.task.spec import MAX_JOB_BYTES
+
+DOWNLOADS = 32
+
+
+class Result(NamedTuple):
+    """Where a verdict leads."""
+
+    state: rules.State
+    model: bytes
+    best: bytes | None  # None while the buyer pays nothing
+    digests: tuple[bytes, bytes | None]
+
+
+class Referee:
+    def __init__(
+        self, library: Library, task: Task, key: PrivateKey, device: str = "cpu", scheduler: str | None = None
+    ) -> None:
+        self._library, self._key, self._terms = library, key, task.terms
+        manifest = library.manifest(task)
+        self.spec = manifest.spec
+        sealed = library.storage.get(manifest.job, MAX_JOB_BYTES + envelope.OVERHEAD)
+        label = library.labels.job(task.terms.buyer, task.terms.salt)
+        job = Job.loads(self.spec, envelope.unseal(label, sealed, key, manifest.job_digest))
+        self.state = rules.start(job, device, scheduler)
+        self._applied: list[Proposal] = []
+        self._threads = ThreadPoolExecutor(DOWNLOADS)
+        self._inbox: Inbox | None = None
+        self._verdicts: dict[tuple[frozenset[int], int], Verdict] = {}
+        self._result: tuple[Verdict, Result] | None = None
+
+    def follows(self, task: Task) -> bool:
+        """False after a reorganisation has undone a decision that it built on."""
+        decided = [decision.proposal for decision in task.decisions]
+        return task.terms == self._terms and decided[: len(self._applied)] == self._applied
+
+    def catch_up(self, task: Task) -> None:
+        for played in task.rounds[len(self._applied) : -1]:
+            self.apply(task, played)
+
+    def apply(self, task: Task, played: Round) -> None:
+        """Move on by the next decision. It needs no scoring, so a restart is quick."""
+        assert played.decision is not None
+        report, inbox = self._library.report(task, played.decision), self.inbox(task, played)
+        inbox.recover(task, played.decision, set(report.verdict.coefficients))
+        result = self.result(task, played, report.verdict)
+        if result.digests[0] != report.model:
+            raise InputError(f"the model of round {played.number} does not follow from its coefficients")
+        self.state, self._inbox, self._verdicts, self._result = result.state, None, {}, None
+        self._applied.append(played.decision.proposal)
+
+    def inbox(self, task: Task, played: Round, *, host: bool = False) -> Inbox:
+        known = self._inbox
+        if known is None or not known.serves(task, played):
+            known = self._inbox = Inbox(self._library, task, played.number, self._key, self._threads)
+            self._verdicts, self._result = {}, None
+        known.fetch(played, host=host)
+        return known
+
+    def report(self, task: Task, played: Round) -> Report:
+        """Its own proposal, from every update that it has been able to read."""
+        verdict = self._verdict(task, played, frozenset(self.inbox(task, played).updates))
+        model, best = self.result(task, played, verdict).digests
+        return Report(verdict=verdict, model=model, best=best)
+
+    def objection(self, task: Task, played: Round, motion: Motion) -> str | None:
+        """Why a proposal does not hold, if it does not. Raises Missing when its files cannot be read."""
+        report, inbox = self._library.report(task, motion), self.inbox(task, played)
+        used, theirs = frozenset(played.posts.keys() - report.verdict.refusals.keys()), report.verdict
+        inbox.recover(task, motion, set(used))
+        if left_out := inbox.direct - used:
+            return f"it leaves out the update of seat {min(left_out)}, which is sound"
+        if not theirs.coefficients.keys() <= used:
+            return "it gives a coefficient to an update that it does not use"
+        if rules.agrees(self.state, self._verdict(task, played, used), theirs) and (
+            reason := rules.agrees(self.state, self._decide(task, played, used, theirs), theirs)
+        ):
+            return reason
+        if self.result(task, played, theirs).digests != (report.model, report.best):
+            return "its models do not follow from its coefficients"
+        return None
+
+    def result(self, task: Task, played: Round, verdict: Verdict) -> Result:
+        if self._result is None or self._result[0] != verdict:
+            updates = self.inbox(task, played).updates
+            state = rules.advance(self.state, {seat: updates[seat] for seat in verdict.coefficients}, verdict)
+            model = state.current.dump_trained() if played.number else state.current.dumps()
+            paid = played.number and any(task.pay(Proposal(b"", *outcome(verdict, self.spec.metric, len(task.seats)))))
+            best = (model if state.best is state.current else state.best.dump_trained()) if paid else None
+            label = self._library.labels.model(task.id)
+            digests = envelope.digest(label, model), None if best is None else envelope.digest(label, best)
+            self._result = verdict, Result(state, model, best, digests)
+        return self._result[1]
+
+    def _verdict(self, task: Task, played: Round, used: frozenset[int]) -> Verdict:
+        if (used, played.seed) not in self._verdicts:
+            self._verdicts[used, played.seed] = self._decide(task, played, used, None)
+        return self._verdicts[used, played.seed]
+
+    def _decide(self, task: Task, played: Round, used: frozenset[int], proposed: Verdict | None) -> Verdict:
+        if not played.number:
+            return rules.opening(self.state)
+        inbox, drawn = self.inbox(task, played), task.drawn(played.number)
+        updates = {seat: inbox.updates[seat] for seat in sorted(used)}
+        refused = {seat: inbox.refused.get(seat, "it posted nothing") for seat in drawn if seat not in used}
+        return rules.decide(self.state, updates, played.seed, proposed=proposed, drawn=len(drawn), refused=refused)

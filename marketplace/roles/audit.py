@@ -1,0 +1,185 @@
+"""Replaying a task. Votes, price and payouts take the chain alone, reports take IPFS, and the rest a member's key."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nacl.public import PrivateKey
+
+from marketplace.client.ipfs import Missing
+from marketplace.client.task_files import Library
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Motion, Round, Task
+from trainer.base.errors import InputError
+
+if TYPE_CHECKING:
+    from marketplace.roles.aggregator.verifier import Referee
+
+HOLDS, FAILS, UNCHECKED = "holds", "fails", "unchecked"
+FETCH_TIME = 600
+
+
+class Check(NamedTuple):
+    round: int | None  # 0 is the opening decision, and None the closing of the task
+    check: str
+    result: str
+    reason: str | None = None
+
+
+def audit(library: Library, task: Task, key: PrivateKey | None = None, device: str = "cpu") -> dict[str, Any]:
+    """`key` is that of a member of the task's committee."""
+    replay = Replay(library, task, key, device) if key else None
+    checks = list(_checks(library, task, replay))
+    failure = next((check for check in checks if check.result == FAILS), None)
+    return {
+        "task": task.id,
+        "holds": failure is None,
+        "first_failure": failure and failure._asdict(),
+        "replayed": replay is not None,
+        "checks": [check._asdict() for check in checks],
+        "doubts": replay.doubts if replay else [],
+    }
+
+
+def _checks(library: Library, task: Task, replay: "Replay | None") -> Iterator[Check]:
+    check, halted = partial(_check, library, task), False
+    for played, decision in zip(task.rounds, task.decisions, strict=False):
+        yield check(played.number, "votes", partial(votes, task, played, decision))
+        yield check(played.number, "report", partial(report, library, task, played, decision))
+        if replay and halted:
+            yield Check(played.number, "replay", UNCHECKED, "it builds on a round that could not be confirmed")
+        elif replay:
+            yield (replayed := check(played.number, "replay", partial(replay.round, played, decision)))
+            halted = replayed.result != HOLDS
+    if replay and task.decisions:
+        yield check(len(task.decisions) - 1, "delivery", replay.delivery)
+    if task.lines:
+        yield check(None, "price", partial(price, task))
+        yield check(None, "payouts", partial(payouts, task))
+
+
+def _check(library: Library, task: Task, number: int | None, name: str, fault: Callable[[], str | None]) -> Check:
+    try:
+        reason = fault()
+    except Missing as error:
+        if library.market.clock() > (library.market.kept_until(task) or float("inf")):
+            return Check(number, name, UNCHECKED, "its files are past the time for which they were to be kept")
+        reason = str(error)
+    except Unavailable as error:
+        return Check(number, name, UNCHECKED, str(error))
+    except InputError as error:
+        reason = str(error)
+    return Check(number, name, FAILS if reason else HOLDS, reason)
+
+
+def votes(task: Task, played: Round, decision: Motion) -> str | None:
+    if strangers := decision.copies.keys() - set(task.members):
+        return f"{min(strangers)} voted and is no member"
+    if len(decision.copies) < task.terms.quorum:
+        return f"it has {len(decision.copies)} of the {task.terms.quorum} votes needed"
+    if undrawn := played.posts.keys() - set(task.drawn(played.number)):
+        return f"seat {min(undrawn)} posted and was not drawn"
+    return None
+
+
+def report(library: Library, task: Task, played: Round, decision: Motion) -> str | None:
+    """The library hands out a report only if its digest, best score and points are those on chain."""
+    found = library.report(task, decision)
+    verdict, drawn = found.verdict, set(task.drawn(played.number))
+    if unposted := verdict.coefficients.keys() - played.posts.keys():
+        return f"it uses an update of seat {min(unposted)}, which posted none"
+    if odd := (verdict.refusals.keys() | played.posts.keys()) ^ drawn:
+        return f"it does not account for seat {min(odd)} as the draw and the posts do"
+    if not played.number:
+        return None
+    served = {seat for earlier in task.rounds[: played.number + 1] for seat in earlier.posts}
+    if idle := {seat for seat, points in verdict.points.items() if points} - served:
+        return f"it gives points to seat {min(idle)}, which has posted nothing"
+    before, best = task.decisions[played.number - 1].proposal.best, decision.proposal.best
+    if best < before or (best > before and not (verdict.improved and verdict.best_score == verdict.score)):
+        return "its best score is neither the earlier one nor a better one of this round's model"
+    if any(task.pay(decision.proposal)) != (found.best is not None):
+        return "it gives the buyer a model for nothing" if found.best else "the buyer pays and gets no model"
+    return None
+
+
+def price(task: Task) -> str | None:
+    due = sum(task.pay(task.decisions[-1].proposal)) if task.decisions else None
+    return None if task.earned == due else f"the sellers earned {task.earned} base units and were due {due}"
+
+
+def payouts(task: Task) -> str | None:
+    payees = [*(seat.payee for seat in task.seats), *task.terms.committee, task.terms.buyer]
+    if [line.payee for line in task.lines] != payees:
+        return "the payees are not the sellers, the committee and the buyer"
+    for line, due in zip(task.lines, dues(task), strict=True):
+        if line.amount != due:
+            return f"{line.payee} got {line.amount} base units and was due {due}"
+    return None
+
+
+def dues(task: Task) -> list[int]:
+    """What a closed task owes each seat, each member and the buyer, worked out from its events."""
+    terms, decisions, last = task.terms, task.decisions, task.round
+    decided = max(len(decisions) - 1, 0)
+    overdue = bool(decisions) and not _finished(task)
+    closed = task.rounds[1:] if overdue else task.rounds[1:-1]
+    idle = {seat for played in closed for seat in task.drawn(played.number)}
+    idle -= {seat for played in closed for seat in played.posts}
+    absent = set(task.members) - last.voters if overdue and last.posts else set()
+    pay = task.pay(decisions[-1].proposal) if decisions else [0] * len(task.seats)
+    sellers = [
+        earned
+        + (0 if seat in idle else terms.stake)
+        + (terms.bond * len(absent) // len(last.posts) if seat in last.posts else 0)
+        for seat, earned in enumerate(pay)
+    ]
+    members = [
+        terms.fee * decided // len(task.members) + (0 if member in absent else terms.bond)
+        if member in task.members
+        else 0
+        for member in terms.committee
+    ]
+    escrow = task.budget + terms.fee * terms.rounds + terms.stake * len(task.seats) + terms.bond * len(task.members)
+    return [*sellers, *members, escrow - sum(sellers) - sum(members)]
+
+
+def _finished(task: Task) -> bool:
+    terms, decided = task.terms, len(task.decisions) - 1
+    baseline, best = task.decisions[0].proposal.best, task.decisions[-1].proposal.best
+    return decided == terms.rounds or (best >= terms.target and best - baseline >= terms.least_gain)
+
+
+class Replay:
+    """Judges each decision as a member does before it endorses one."""
+
+    def __init__(self, library: Library, task: Task, key: PrivateKey, device: str) -> None:
+        self.doubts: list[str] = []
+        self._library, self._task, self._key, self._device = library, task, key, device
+        self._referee: Referee | None = None
+
+    def round(self, played: Round, decision: Motion) -> str | None:
+        from marketplace.roles.aggregator.verifier import Referee
+
+        task = self._task
+        referee = self._referee = self._referee or Referee(self._library, task, self._key, self._device)
+        if objection := referee.objection(task, played, decision):
+            return objection
+        # Only now, for what is readable today proves nothing: a seller may have kept its file from the voters.
+        inbox, refusals = referee.inbox(task, played), self._library.report(task, decision).verdict.refusals
+        if refusals.keys() & played.posts.keys():
+            inbox.gather(FETCH_TIME, patient=False)
+        self.doubts += [
+            f"round {played.number} left out seat {seat} ({refusals[seat]}), whose update this member can read"
+            for seat in sorted(inbox.direct & refusals.keys())
+        ]
+        referee.apply(task, played)
+        return None
+
+    def delivery(self) -> None:
+        """Raises unless the voters' copies hold the models that the last decision names."""
+        library, task, key = self._library, self._task, self._key
+        initial = library.initial_model(task, key)
+        library.model(task, key, initial)
+        if library.report(task, task.decisions[-1]).best:
+            library.model(task, key, initial, best=True)

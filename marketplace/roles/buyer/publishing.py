@@ -1,0 +1,139 @@
+"""From a task file to a task on the chain."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import ConfigDict
+
+from marketplace.client.market import Market
+from marketplace.client.session import Party
+from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.tokens import Token
+from marketplace.home import keystore
+from marketplace.protocol import envelope, merkle
+from marketplace.protocol.errors import Refused
+from marketplace.protocol.goal_check import check_goal
+from marketplace.protocol.messages import Manifest, Title
+from marketplace.protocol.offer import Offer
+from marketplace.protocol.terms import BASIS_POINTS, NO_ALLOW_LIST, Terms, to_chain_score
+from trainer.base.errors import InputError
+from trainer.base.metrics import METRICS
+from trainer.base.schema import Schema, read_toml
+from trainer.round import transitions as rules
+from trainer.task.bundle import Job
+
+
+class Heading(Schema):
+    """The market's part of a task file. `Job` reads the rest."""
+
+    model_config = ConfigDict(extra="ignore")
+    title: Title = ""
+    market: Offer
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    path: Path
+    title: str
+    offer: Offer
+    job: Job
+    state: rules.State
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        heading = Heading.parse(read_toml(path), str(path))
+        job = Job.from_file(path)
+        if job.spec.higas and not heading.market.allow:
+            raise InputError("companies report their own figures, so Hi-GAS needs an allow-list; name them under allow")
+        return cls(path, heading.title or path.stem, heading.market, job, rules.start(job))
+
+    def terms(self, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:
+        """Checked, but with no manifest, allow-list or salt yet."""
+        offer, metric = self.offer, self.job.spec.metric
+        seats = min(offer.max_sellers, len(offer.allow) or offer.max_sellers)  # or enrolment could never end early
+        amounts = {name: token.units(getattr(offer, name), name) for name in ("budget", "fee", "stake", "bond")}
+        times = {name: getattr(offer, name) for name in ("enrol_time", "round_time", "decide_time", "keep_time")}
+        terms = Terms(
+            buyer=buyer,
+            token=token.address,
+            target=to_chain_score(METRICS[metric].signed(offer.target)),
+            least_gain=to_chain_score(offer.least_gain),
+            guaranteed=round(offer.guaranteed * BASIS_POINTS),
+            rounds=offer.rounds,
+            min_sellers=offer.min_sellers,
+            max_sellers=seats,
+            per_round=min(offer.per_round or seats, seats),
+            quorum=offer.quorum or len(committee) // 2 + 1,
+            manifest=bytes(32),
+            allow_list=NO_ALLOW_LIST,
+            salt=0,
+            committee=committee,
+            **amounts,
+            **times,
+        )
+        check_goal(terms, self.state, metric)
+        return terms
+
+
+def publish(party: Party, file: TaskFile, *, copy: int = 1) -> tuple[int, bool]:
+    """The task's number, and whether it is new. The same copy of the same file is always the same task."""
+    market, library, offer = party.market, party.library, file.offer
+    committee = _addresses(market, offer.committee, "committee")
+    allowed = _addresses(market, offer.allow, "allow")
+    terms = file.terms(party.address, token_of(market, offer), committee)
+
+    party.catch_up()
+    earlier, salt = _published(party), _salt(file.path, copy)
+    if salt in earlier:
+        return earlier[salt], False
+
+    readers = [_key_of(market, member) for member in committee]
+    terms, label, job = terms._replace(salt=salt), library.labels.job(party.address, salt), file.job.dumps()
+    manifest = Manifest(
+        title=file.title,
+        spec=file.job.spec,
+        job=library.put_sealed(terms, label, job, readers),
+        job_digest=envelope.digest(label, job),
+        buyer_key=party.key,
+        allowed=allowed,
+    )
+    root = merkle.root([merkle.seller_leaf(seller) for seller in allowed]) if allowed else NO_ALLOW_LIST
+    terms = terms._replace(manifest=library.put(terms, manifest.encode()), allow_list=root)
+    party.send(market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
+    party.catch_up()
+    return _published(party)[salt], True
+
+
+def token_of(market: Market, offer: Offer) -> Token:
+    address = keystore.address_of(offer.token or market.chain.profile.require("token"), market.chain.folder)
+    try:
+        market.chain.call(erc20(address)("totalSupply"))
+    except Refused:
+        raise InputError(f"{address} is no ERC-20 token on chain {market.chain.id}; correct the token") from None
+    return Token.at(market.chain, address)
+
+
+def _addresses(market: Market, names: tuple[str, ...], setting: str) -> tuple[str, ...]:
+    addresses = [keystore.address_of(name, market.chain.folder) for name in names]
+    if len(set(addresses)) < len(addresses):
+        raise InputError(f"{setting} names an account twice; remove one")
+    return tuple(sorted(addresses, key=str.lower))
+
+
+def _key_of(market: Market, member: str) -> bytes:
+    if (key := market.key_of(member)) is None:
+        name = keystore.names(market.chain.folder).get(member, member)
+        raise InputError(f"{name} is no registered aggregator; it must run `fedmarket aggregator register` first")
+    return key
+
+
+def _published(party: Party) -> dict[int, int]:
+    """This buyer's tasks, by salt."""
+    events = party.market.index.events_by(party.address, "Published")
+    return {Terms(*event.args["terms"]).salt: event.args["task"] for event in events}
+
+
+def _salt(path: Path, copy: int) -> int:
+    return int.from_bytes(hashlib.sha256(b"%d\n" % copy + path.read_bytes()).digest()[:8])

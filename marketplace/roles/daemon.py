@@ -1,0 +1,217 @@
+"""The loop that sellers and aggregators share.
+
+A step looks at one task's confirmed state and does what is due. It keeps nothing that a restart would need: the chain
+says what was done, and the wallet's journal what was under way. Each task's steps run on a thread of their own, so a
+long one makes no other task miss a deadline.
+"""
+
+import logging
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from marketplace.client.session import Party, check_recipient, closing, owed
+from marketplace.home import keystore
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import Phase
+from trainer.base.errors import InputError
+
+log = logging.getLogger("fedmarket")
+
+NEVER = math.inf
+THREADS = 32
+LONGEST_RETRY = 30
+LEISURE = 2  # seconds within which it looks at unhurried events all the same
+CONFIRMATION_PATIENCE = 120  # seconds after which a transaction that the market does not show counts as dropped
+
+
+class Declined(InputError):
+    """The daemon will not take part in a task."""
+
+
+@contextmanager
+def declining() -> Iterator[None]:
+    """What is wrong with a task's files declines it for good. What cannot be reached is tried again."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except InputError as error:
+        raise Declined(str(error)) from None
+
+
+@dataclass
+class Watch:
+    revision: int | None = None
+    busy: bool = False
+    wake_at: float = NEVER  # by the market's clock
+    after_block: int = 0  # where its last step's transaction landed, until that block is confirmed
+    stepped_at: float = 0
+    failures: int = 0
+    problem: str = ""
+    declined: bytes | None = None  # the manifest, since a reorganisation can give the number to another task
+
+
+class Daemon(ABC):
+    enrolment: str  # the event by which this role takes part
+    unhurried: frozenset[str] = frozenset()  # events that ask nothing of this role at once
+
+    def __init__(self, party: Party, pay_to: str | None = None) -> None:
+        self.party, self.market, self.library, self.address = party, party.market, party.library, party.address
+        self._pay_to = keystore.address_of(pay_to, self.market.chain.folder) if pay_to else None
+        if self._pay_to:
+            check_recipient(self.market, self.market.chain.profile.token, self._pay_to)
+        self._name = f"{self.enrolment}/{self.address}"
+        self._watches: dict[int, Watch] = {}
+        self._stirred, self._stopped = threading.Event(), threading.Event()
+
+    @abstractmethod
+    def takes_part(self, task: Task) -> bool: ...
+
+    @abstractmethod
+    def enrol(self, task: Task) -> None:
+        """Take part in an enrolling task, or raise why not."""
+
+    @abstractmethod
+    def work(self, task: Task) -> float:
+        """Act on a task that is under way. Returns when to look again, should nothing happen on chain."""
+
+    @abstractmethod
+    def rank(self, task: Task) -> int:
+        """How many others get their chance to close the task first."""
+
+    @abstractmethod
+    def forget(self, task: Task) -> None:
+        """Let go of what was held for a task that has ended."""
+
+    def tasks(self) -> list[int]:
+        return self.market.index.pending(self._name, self.address, self.enrolment)
+
+    def release(self, task: Task) -> None:
+        """Unpin a task's files, once their time is over."""
+        self.library.release(task)
+
+    def run(self) -> None:
+        """Serve until `stop`."""
+        shortest, longest = (0.05, 1.0) if self.market.development else (1.0, 4.0)
+        problem, tip, count, changed_at = "", None, 0, time.monotonic()
+        with ThreadPoolExecutor(THREADS) as threads:
+            while not self._stopped.is_set():
+                stirred = self._stirred.is_set()
+                self._stirred.clear()
+                pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # a quiet chain is asked less
+                try:
+                    if tip is None:
+                        self.party.catch_up()
+                        log.info("%s is watching the market at %s", self.address, self.market.address)
+                    sent = count != (count := self.party.sent)
+                    if changed := tip != (tip := self.market.refresh(0 if sent else pause)):
+                        changed_at = time.monotonic()
+                    if changed or stirred or problem or self.market.clock() >= self._next_wake():
+                        self._dispatch(threads)
+                    problem = ""
+                except InputError as error:
+                    if problem != (problem := str(error)):
+                        log.warning("%s", problem)
+                working = self._watches and all(watch.busy for watch in self._watches.values())
+                self._stirred.wait(longest if working else pause if problem else pause / 5)  # a step's end stirs it
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._stirred.set()
+
+    def _next_wake(self) -> float:
+        return min((watch.wake_at for watch in self._watches.values() if not watch.busy), default=NEVER)
+
+    def _can_wait(self, number: int, watch: Watch) -> bool:
+        news = self.market.index.names_since(number, watch.revision or 0)
+        return bool(news) and news <= self.unhurried
+
+    def _dispatch(self, threads: ThreadPoolExecutor) -> None:
+        index, now = self.market.index, self.market.clock()
+        pending = self.tasks()
+        self._watches = {n: watch for n, watch in self._watches.items() if watch.busy} | {
+            number: self._watches.get(number) or Watch() for number in pending
+        }
+        for number in pending:
+            watch, tip, revision = self._watches[number], index.tip, index.revision(number)
+            unconfirmed = tip and tip.number < watch.after_block and now < watch.stepped_at + CONFIRMATION_PATIENCE
+            if not watch.busy and watch.revision not in (None, revision) and self._can_wait(number, watch):
+                watch.revision, watch.wake_at = revision, min(watch.wake_at, now + LEISURE)
+            # A transaction's block can be confirmed with nothing changed, if a reorganisation dropped it.
+            unchanged = watch.revision == revision and now < watch.wake_at and not watch.after_block
+            if watch.busy or unconfirmed or unchanged or revision is None:
+                continue
+            watch.revision, watch.busy, watch.after_block = revision, True, 0
+            threads.submit(self._attempt, number, watch)
+
+    def _attempt(self, number: int, watch: Watch) -> None:
+        sent, wake_at, deadline = self.party.sent, NEVER, None
+        try:
+            task = self.market.pass_deadline(self.market.task(number))
+            deadline = task.progress.deadline(task.now)
+            wake_at = self._step(task, watch)
+            watch.failures, watch.problem = 0, ""
+        except Exception as error:  # one task's trouble must not end the others
+            if watch.problem != str(error):
+                log.warning("task %d: %s", number, error, exc_info=not isinstance(error, InputError))
+            watch.failures, watch.problem = watch.failures + 1, str(error)
+            wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 8), LONGEST_RETRY)
+        watch.stepped_at = self.market.clock()
+        if self.party.sent != sent:
+            watch.after_block, wake_at = self.party.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
+        watch.wake_at = min(wake_at, max(deadline, watch.stepped_at + 1) if deadline else NEVER)
+        watch.busy = False
+        self._stirred.set()
+
+    def _step(self, task: Task, watch: Watch) -> float:
+        if not self.takes_part(task):
+            if task.phase != Phase.ENROLLING:
+                self._finish(task)
+            elif watch.declined != task.terms.manifest:
+                self._consider(task, watch)
+            return NEVER
+        if task.phase == Phase.CLOSED:
+            return self.collect(task)
+        if task.closable_since is None:
+            return self.work(task)
+        if (turn := task.closable_since + self.rank(task) * grace(task)) > self.market.clock():
+            return turn
+        self.party.send(closing(self.market, task))
+        log.info("task %d: %s", task.id, "settled" if task.decisions else "cancelled")
+        return NEVER
+
+    def _consider(self, task: Task, watch: Watch) -> None:
+        try:
+            self.enrol(task)
+        except Declined as reason:
+            watch.declined = task.terms.manifest
+            self.forget(task)
+            log.info("task %d: declined: %s", task.id, reason)
+
+    def collect(self, task: Task) -> float:
+        self.forget(task)
+        if owed(task, self.address):
+            amount = self.party.claim(task, self._pay_to)
+            log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
+            return NEVER
+        if (until := self.market.kept_until(task) or 0) > self.market.clock():
+            return until
+        self.release(task)
+        self._finish(task)
+        return NEVER
+
+    def _finish(self, task: Task) -> None:
+        self.forget(task)
+        self.market.index.mark_done(self._name, task.id)
+
+
+def grace(task: Task) -> float:
+    """How long a party waits for the one before it, in seconds. All the members' turns fit a quarter of the time."""
+    return min(task.terms.decide_time / (4 * len(task.terms.committee)), 300)

@@ -1,0 +1,182 @@
+"""The daemon of `fedmarket trainer run`."""
+
+import hmac
+import shutil
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from marketplace.client.ipfs import Storage
+from marketplace.client.session import Party
+from marketplace.home.atomic_files import write_private
+from marketplace.protocol import envelope, merkle
+from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.task_state import Task
+from marketplace.protocol.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Phase, Proposal
+from marketplace.roles.daemon import NEVER, Daemon, Declined, declining, log
+from marketplace.roles.seller.policy import DataSet, Policy
+from marketplace.roles.seller.privacy_ledger import Ledger
+from marketplace.roles.seller.task_filter import Screen
+from trainer import data
+from trainer.base.errors import InputError
+from trainer.base.schema import Schema
+from trainer.data.examples import Examples
+from trainer.task import update
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.update import Update
+from trainer.training.privacy import Privacy
+
+DIGEST_BYTES = 32
+
+
+class Choice(Schema):
+    """The data set with which a seat was taken, so that a later edit of the policy cannot put other data in."""
+
+    version: Literal[1] = 1
+    data: DataSet
+
+
+class Bench(NamedTuple):
+    """What a seat needs in every round."""
+
+    opening: Proposal
+    data: DataSet
+    initial: Checkpoint
+    examples: Examples
+
+
+class Seller(Daemon):
+    enrolment = "Joined"
+    unhurried = frozenset({"Joined", "Accepted", "Posted", "Proposed", "Endorsed", "Claimed"})
+    higas = False  # which kind of task it joins
+
+    def __init__(self, party: Party, policy: Policy, *, device: str = "cpu") -> None:
+        super().__init__(party, policy.pay_to)
+        if not policy.data:
+            raise InputError("there is no data to train on; pass --data FILE, or add [[data]] to the policy")
+        if lost := [source.path for source in policy.data if not source.path.exists()]:
+            raise InputError(f"there is no file {lost[0]}; check the path")
+        self._policy, self._device, self._ledger = policy, device, Ledger(self.market.chain.folder)
+        self._screen = Screen(self.market, policy, self._ledger, device)
+        self._remote = Storage(policy.upload_to) if policy.upload_to else None
+        if self._remote:
+            self._remote.version()  # a wrong address shows now, not after a stake is locked
+        self._benches: dict[int, Bench] = {}
+
+    def takes_part(self, task: Task) -> bool:
+        return task.seat_of(self.address) is not None
+
+    def enrol(self, task: Task) -> None:
+        terms = task.terms
+        if len(task.seats) == terms.max_sellers:
+            raise Declined("every seat is taken")
+        if self.address in (terms.buyer, *terms.committee):
+            raise Declined("this account is its buyer or sits in its committee")
+        self._screen.check_terms(task)
+        with declining():
+            if bool(self.library.manifest(task).spec.higas) != self.higas:
+                raise Declined("a Hi-GAS task is joined with `fedmarket higas company`, and no other task is")
+            proof = self._proof(task)
+            self._choose(task)
+        arguments = (terms, self.party.key, self.payee(task), proof)
+        self.party.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
+        log.info("task %d: joined with %s", task.id, self._chosen(task).label)
+
+    def work(self, task: Task) -> float:
+        seat, number = task.seat_of(self.address), task.round.number
+        if task.phase != Phase.TRAINING or seat is None or seat in task.round.posts or not task.progress.draws(seat):
+            return NEVER
+        # Named after the decision that it builds on. After a crash the same ciphertext is sent, not a second update.
+        outbox = self._folder(task) / f"{number}-{task.decisions[-1].proposal.report.hex()}.update"
+        if not outbox.exists() and not self._train(task, outbox):
+            log.warning("task %d: round %d is skipped, as the privacy budget is spent", task.id, number)
+            return NEVER
+        saved = outbox.read_bytes()
+        file = self._upload(task, saved[DIGEST_BYTES:])
+        self.party.send(self.market.contract("post", task.id, number, file, saved[:DIGEST_BYTES]))
+        log.info("task %d: posted round %d", task.id, number)
+        return NEVER
+
+    def payee(self, task: Task) -> str:
+        """Who alone can claim the seat's pay. The zero address means this account."""
+        return ZERO_ADDRESS
+
+    def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
+        return update.train(model, examples, seed=seed, device=self._device, privacy=privacy)
+
+    def rank(self, task: Task) -> int:
+        return len(task.members) + (task.seat_of(self.address) or 0)
+
+    def forget(self, task: Task) -> None:
+        self._benches.pop(task.id, None)
+        shutil.rmtree(self._folder(task), ignore_errors=True)
+
+    def release(self, task: Task) -> None:
+        super().release(task)
+        pin = self.library.pin_name(task.terms)
+        if self._remote:
+            self._remote.release(pin)
+        if self._policy.pinning_service:
+            (self._remote or self.library.storage).release_remotely(self._policy.pinning_service, pin)
+
+    def _proof(self, task: Task) -> list[bytes]:
+        if task.terms.allow_list == NO_ALLOW_LIST:
+            return []
+        leaves = [merkle.seller_leaf(seller) for seller in self.library.manifest(task).allowed]
+        if (mine := merkle.seller_leaf(self.address)) not in leaves or merkle.root(leaves) != task.terms.allow_list:
+            raise Declined("this account is not on its allow-list")
+        return merkle.proof(leaves, leaves.index(mine))
+
+    def _choose(self, task: Task) -> None:
+        chosen = self._screen.choose(task, self.library.manifest(task).spec)
+        choice = Choice(data=DataSet.parse(chosen.identity, chosen.label))
+        write_private(self._folder(task) / "choice.json", choice.encode())
+
+    def _chosen(self, task: Task) -> DataSet:
+        path = self._folder(task) / "choice.json"
+        if not path.exists():  # a new machine
+            self._screen.check_terms(task)
+            self._choose(task)
+        joined = Choice.parse(path.read_bytes(), str(path)).data
+        for candidate in self._policy.data:
+            if candidate.identity == joined.identity:
+                return candidate
+        raise InputError(f"{joined.path} is no longer served as when it was joined; restore that, or delete {path}")
+
+    def _bench(self, task: Task) -> Bench:
+        bench, opening = self._benches.get(task.id), task.decisions[0].proposal
+        if bench is None or bench.opening != opening:
+            chosen, initial = self._chosen(task), self.library.initial_model(task, self.party.account.box_key)
+            examples = data.load(chosen, initial.spec.recipe, initial.statistics)
+            bench = self._benches[task.id] = Bench(opening, chosen, initial, examples)
+        return bench
+
+    def _train(self, task: Task, outbox: Path) -> bool:
+        bench, key = self._bench(task), self.party.account.box_key
+        model = self.library.model(task, key, bench.initial)
+        cost = bench.data, model.spec.training, len(bench.examples)
+        if not self._ledger.allows(*cost):
+            return False
+        label = self.library.labels.update(task.id, task.round.number, self.address)
+        # Secret, and the same after a crash. Private training ignores it, and draws fresh noise.
+        seed = int.from_bytes(hmac.digest(bytes(key), f"{label}/{outbox.name}".encode(), "sha256")[:7])
+        payload = self.train(task, model, bench.examples, seed, bench.data.privacy).dumps()
+        sealed = envelope.seal(label, payload, self.market.committee_keys(task))
+        if not self._ledger.spend(*cost):  # another task took the rest meanwhile
+            return False
+        for older in outbox.parent.glob("*.update"):
+            older.unlink()
+        write_private(outbox, envelope.digest(label, payload) + sealed)
+        return True
+
+    def _upload(self, task: Task, sealed: bytes) -> bytes:
+        """Returns once the update is where the committee can get it."""
+        pin, storage = self.library.pin_name(task.terms), self._remote or self.library.storage
+        file = storage.put(sealed, pin)
+        if self._remote and not storage.holds(file):
+            raise Unavailable(f"{storage.name} did not keep the update; check upload_to")
+        if self._policy.pinning_service:
+            storage.pin_remotely(file, self._policy.pinning_service, pin)
+        return file
+
+    def _folder(self, task: Task) -> Path:
+        return self.market.chain.folder / "state" / "seats" / f"{self.market.name}-{self.address}" / str(task.id)

@@ -1,0 +1,1 @@
+"""What all of `trainer` builds on: errors, schemas, tensor files, devices and metrics."""

@@ -1,0 +1,1 @@
+"""A task's formats: the task file, its public spec, the validation bundle, checkpoints and updates."""

@@ -1,0 +1,1 @@
+"""What users do without a chain: draft a task, simulate it, check data and predict."""

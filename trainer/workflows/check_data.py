@@ -1,0 +1,68 @@
+"""Whether a seller's file fits a task, and what a round on it would take."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainer import models, training
+from trainer.base.errors import InputError
+from trainer.data import loading
+from trainer.data.arrays import Arrays
+from trainer.data.describe import describe
+from trainer.data.recipe import Recipe
+from trainer.data.source import Source
+from trainer.models.settings import BUILT_IN
+from trainer.task.bundle import TaskFile
+from trainer.task.spec import Spec
+
+
+@dataclass(frozen=True)
+class Demands:
+    """`spec` is None when the model is known only as code that was not run."""
+
+    recipe: Recipe
+    min_samples: int
+    spec: Spec | None
+
+
+def read_demands(path: Path, *, run_model: bool) -> Demands:
+    """The file may be someone else's: its model's code runs only if asked, and its validation rows may be absent."""
+    task = TaskFile.read(path)
+    data = task.data
+    listed = data.target and (data.classes or data.predicts == "number") and all(data.categories.values())
+    recipe = data.recipe(scaling=data.scaling or "buyer") if listed else loading.fit(data, path.parent)[0]
+    if task.model.architecture not in BUILT_IN and not run_model:
+        return Demands(recipe, task.min_samples, None)
+    graph, _ = models.create(task.model.model_copy(update={"weights": None}), recipe, path.parent)
+    return Demands(recipe, task.min_samples, task.spec(recipe, graph, str(path)))
+
+
+def check(source: Source, demands: Demands) -> dict[str, Any]:
+    """The file's description, and under `task` the verdict. A file that cannot be read at all is an error."""
+    recipe, spec = demands.recipe, demands.spec
+    source = loading.for_training(source, recipe)
+    content = loading.read(source, recipe)
+    report = describe(content, strict=False)
+    verdict: dict[str, Any] = {"fits": False, "reason": None, "usable_rows": 0, "dropped": {}}
+    try:
+        prepared = loading.prepare(source, recipe, None, content=content)
+        rows = len(prepared.examples)
+        verdict |= {"usable_rows": rows, "dropped": prepared.examples.dropped}
+        report["notes"] = list(dict.fromkeys([*report["notes"], *prepared.notes]))
+        loading.some(source, prepared.examples)
+        if rows < demands.min_samples:
+            raise InputError(f"{rows:,} rows are usable and the task asks for {demands.min_samples:,}; add rows")
+    except InputError as error:
+        report["notes"] = [note for note in report["notes"] if note != str(error)]
+        return report | {"task": verdict | {"reason": str(error)}}
+    if not isinstance(content, Arrays):
+        used = [*recipe.time, *recipe.numbers, *recipe.lags, *recipe.categories, recipe.target, recipe.reference]
+        names = {content[name].name for name in filter(None, [*used, recipe.series, *source.where]) if name in content}
+        verdict["unused_columns"] = [name for name in content.names if name not in names]
+    if spec:
+        cost = training.estimate(spec.graph, spec.training, rows)
+        verdict |= {"round_seconds": round(cost.seconds, 3), "memory_bytes": cost.bytes}
+        verdict["upload_bytes"] = spec.max_update_bytes
+    else:
+        report["notes"].append("a round's cost depends on the task's own code; if you trust it, pass --run-model")
+    return report | {"task": verdict | {"fits": True}}

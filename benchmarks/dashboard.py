@@ -71,10 +71,10 @@ def measure(script: Script, name: str, path: str) -> dict[str, object]:
 
 def grow(script: Script, like: Task, total: int) -> None:
     """Each has a title of its own, and every other one stays open."""
-    manifest = script.library.manifest(like)
+    manifest = script.task_files.manifest(like)
     script.market.sync()
     for number in range(script.market.index.count() + 1, total + 1):
-        file = script.library.put(like.terms, manifest.model_copy(update={"title": f"Task {number}"}).encode())
+        file = script.task_files.put(like.terms, manifest.model_copy(update={"title": f"Task {number}"}).encode())
         script.offer(like, manifest=file)
         if number % 2:
             script.close(number)

@@ -17,7 +17,7 @@ import numpy as np
 
 from marketplace.cli.output import print_table
 from marketplace.higas.protocol import Remote
-from marketplace.higas.station.server import Desk
+from marketplace.higas.station.server import StationServer
 from marketplace.higas.wire import Endpoint
 from marketplace.home.keystore import Account
 from tests.higas import federation
@@ -58,8 +58,10 @@ def over_the_wire(fitting, strategies, scratch):
     for place, strategy in enumerate(strategies):
         station = Account("station", eth_account.Account.create())
         deal = SimpleNamespace(company=company.address, station=station.address, purpose="benchmark", task=0)
-        desk = Desk(deal, Path(tempfile.mkdtemp(dir=scratch)), 1, lambda strategy=strategy: strategy, lambda: None)
-        with desk.listen(Endpoint("127.0.0.1", 0), station) as server:
+        server = StationServer(
+            deal, Path(tempfile.mkdtemp(dir=scratch)), 1, lambda strategy=strategy: strategy, lambda: None
+        )
+        with server.listen(Endpoint("127.0.0.1", 0), station) as server:
             with Remote(deal, company, Endpoint(*server.server_address), secrets) as remote:
                 signals[place] = fitting.consult(remote)
             server.shutdown()

@@ -18,7 +18,7 @@ import torch
 from trainer.round.averaging import averaged, sample_weights
 from trainer.round.transitions import advance, appraise, reward
 from trainer.round.verdict import WHOLE
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.valuation import hoeffding_permutations
 from trainer.workflows.simulation import honest, opened, play, retrained_statements
 
@@ -130,14 +130,14 @@ def figure_5(options):
 
 def plain_fedavg(folder, rounds):
     """The demo's task and files in one process, with no guards, valuation, encryption or chain."""
-    job = Job.from_file(folder / "task.toml")
+    job = ValidationBundle.from_file(folder / "task.toml")
     sellers = [honest(scenarios.rows_of(job, file)) for file in sorted(folder.glob("seller-*.npz"))]
     state, scores, seconds = opened(job), [], []
     model, started = state.initial, time.perf_counter()
     for number in range(rounds):
         updates = {seat: seller(model, number * len(sellers) + seat) for seat, seller in enumerate(sellers)}
         model = averaged(model, updates, {s: round(WHOLE * w) for s, w in sample_weights(updates, {}).items()})
-        scores.append(state.judge.score(model).value)
+        scores.append(state.scorer.score(model).value)
         seconds.append(time.perf_counter() - started)
     return scores, seconds
 

@@ -51,9 +51,9 @@ def write_files(data: Path, folder: Path) -> None:
 
 
 def write_model(folder: Path) -> None:
-    from trainer.task.bundle import Job
+    from trainer.task.bundle import ValidationBundle
 
-    (folder / "model.safetensors").write_bytes(Job.from_file(folder / "task.toml").checkpoint.dumps())
+    (folder / "model.safetensors").write_bytes(ValidationBundle.from_file(folder / "task.toml").checkpoint.dumps())
 
 
 def memory(field: str) -> int:

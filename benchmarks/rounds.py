@@ -11,7 +11,7 @@ import scenarios
 import torch
 
 from trainer.round.transitions import advance, appraise, reward
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.workflows.simulation import honest, opened
 
 CASES = {  # sellers, rows of each, validation rows, the MLP's hidden layers
@@ -29,7 +29,10 @@ def main():
     count, each, validation, hidden = CASES[options.case]
     job, rows = scenarios.mnist(options.data, model={"hidden": hidden})
     parts = scenarios.by_ratio(rows, [1] * count, np.random.default_rng(0), count * each)
-    state, lines = opened(Job(job.spec, job.checkpoint, scenarios.take(job.validation, slice(validation)))), []
+    state, lines = (
+        opened(ValidationBundle(job.spec, job.checkpoint, scenarios.take(job.validation, slice(validation)))),
+        [],
+    )
     del rows
     for number in range(1, options.rounds + 1):
         marks = [time.process_time()]

@@ -12,7 +12,7 @@ from trainer.base.schema import read_toml
 from trainer.data.examples import Examples
 from trainer.data.source import Source
 from trainer.round.transitions import appraise, reward
-from trainer.task.bundle import Job, TaskFile
+from trainer.task.bundle import TaskFile, ValidationBundle
 from trainer.workflows.simulation import play
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,7 +28,7 @@ def parser(description):
 def mnist(folder, **tables):
     """The default task on MNIST's 10,000 test images, and the 60,000 training images."""
     written = {"version": 1, "metric": "accuracy", "data": {"validation": "mnist/t10k-images-idx3-ubyte.gz"}}
-    job = Job.from_task(TaskFile.parse(written | tables, "the MNIST task"), folder)
+    job = ValidationBundle.from_task(TaskFile.parse(written | tables, "the MNIST task"), folder)
     return job, rows_of(job, folder / "mnist/train-images-idx3-ubyte.gz")
 
 
@@ -36,7 +36,7 @@ def beijing(folder, count=11, **tables):
     """The task of examples/air-quality.toml, and the rows of the first `count` selling stations by name."""
     written = read_toml(ROOT / "examples/air-quality.toml") | tables
     written["data"]["validation"] = f"air_beijing/{BUYER}.csv.gz"
-    job = Job.from_task(TaskFile.parse(written, "the air-quality task"), folder)
+    job = ValidationBundle.from_task(TaskFile.parse(written, "the air-quality task"), folder)
     files = [file for file in sorted((folder / "air_beijing").glob("*.csv.gz")) if BUYER not in file.name]
     return job, {file.name.split(".")[0]: rows_of(job, file) for file in files[:count]}
 
@@ -48,7 +48,7 @@ def rows_of(job, path):
 def valued(job, **settings):
     """The job with other [valuation] settings."""
     spec = job.spec.model_copy(update={"valuation": job.spec.valuation.model_copy(update=settings)})
-    return Job(spec, replace(job.checkpoint, spec=spec), job.validation)
+    return ValidationBundle(spec, replace(job.checkpoint, spec=spec), job.validation)
 
 
 def take(rows, chosen):

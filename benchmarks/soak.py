@@ -78,12 +78,12 @@ class Soak:
             rig.start(LIAR)
         rig.finish(number)
         rig.complete("buyer", "claim", number)
-        self._cheat.party.claim(rig.task(number))
+        self._cheat.session.claim(rig.task(number))
         rig.until(rig.watching)
         self.faults["kill -9 between signing and the receipt"] += not rig.traps
         self.faults["a silent member"] += lie == "silence"
         self.faults["a trade through a faulty hosted node"] += bool(rig.proxy.rate)
-        result = audit(rig.library, task, self._liar.party.account.box_key)
+        result = audit(rig.task_files, task, self._liar.session.account.box_key)
         assert result["holds"], result["first_failure"]
         assert not any(self._liar.address in each.copies for each in task.decisions if lie), "a lie stood"
 
@@ -96,7 +96,7 @@ class Soak:
             self.faults["a false proposal"] += 1
 
     def _play_cheat(self, task: Task, fault: str) -> None:
-        seat = task.seat_of(self._cheat.party.address)
+        seat = task.seat_of(self._cheat.session.address)
         if task.phase == Phase.ENROLLING and seat is None:
             self._cheat.join(task)
         if task.phase == Phase.TRAINING and len(task.round.posts) == 3 and seat not in task.round.posts:
@@ -156,7 +156,7 @@ class Soak:
         """Once every task's time for keeping files is over."""
 
         def count() -> int:
-            found = self.rig.library.storage._request("/pin/ls", type="recursive", name="fedmarket")
+            found = self.rig.task_files.storage._request("/pin/ls", type="recursive", name="fedmarket")
             return len(found.get("Keys") or ())
 
         self.rig.skip(DAY)

@@ -21,11 +21,11 @@ SHIPPED_TEST_CONTRACTS = {"TestToken"}  # a devnet deploys it
 def prepare_compiler(root: Path = ROOT) -> None:
     """Point py-solc-x at the pinned compiler, and the remapping of brownie-config.yaml at OpenZeppelin."""
     os.environ["SOLCX_BINARY_PATH"] = str(tools.solc_folder())
-    link, library = root / ".tools/openzeppelin", tools.openzeppelin()
-    if link.resolve() != library.resolve():
+    link, task_files = root / ".tools/openzeppelin", tools.openzeppelin()
+    if link.resolve() != task_files.resolve():
         link.parent.mkdir(exist_ok=True)
         fresh = link.with_name(f"link-{os.getpid()}")  # brownie and this script may start at the same time
-        fresh.symlink_to(library)
+        fresh.symlink_to(task_files)
         fresh.replace(link)
 
 

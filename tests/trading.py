@@ -13,8 +13,8 @@ import tomlkit
 
 from marketplace import cli
 from marketplace.client.market import Market
-from marketplace.client.session import Party
-from marketplace.client.task_files import Library
+from marketplace.client.session import Session
+from marketplace.client.task_files import TaskFiles
 from marketplace.demo.stage import prepare_processes, start_command
 from marketplace.devnet import genesis
 from marketplace.ethereum.abi import erc20
@@ -46,13 +46,13 @@ class Trade:
         profiles.save(genesis.provision(devnet.chain, devnet.profile, self.home, [devnet.profile]), self.home)
         self.address = {name: keystore.address_of(name, self.home) for name in names}
         self.market = Market(Chain(devnet.profile, self.home))
-        self.chain, self.library = self.market.chain, Library(self.market)
+        self.chain, self.task_files = self.market.chain, TaskFiles(self.market)
         self.opening_balances = {name: self.balance(name) for name in names}
         blobs(folder / "validation.npz", 600, 0)
         for seed, name in enumerate(self.sellers, 1):
             blobs(folder / f"{name}.npz", 300, seed)
         for name in MEMBERS:
-            self.party(name).register()
+            self.session(name).register()
 
     def __enter__(self):
         return self
@@ -63,8 +63,8 @@ class Trade:
         for log in sorted(self.folder.glob("*.log")):
             print(f"--- {log.name}\n{log.read_text()}")  # pytest shows it when the test fails
 
-    def party(self, name):
-        return Party(self.library, keystore.load(name, self.home))
+    def session(self, name):
+        return Session(self.task_files, keystore.load(name, self.home))
 
     def attempt(self, *arguments):
         """The exit status, standard output and standard error of `fedmarket ARGUMENTS`."""

@@ -18,7 +18,7 @@ from trainer import data
 from trainer.data.source import Source
 from trainer.round import transitions as rules
 from trainer.task import update
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 
 SELLERS = 5
 
@@ -26,7 +26,7 @@ SELLERS = 5
 def alone(folder: Path, rounds: int, threads: int) -> float:
     """Seconds to read the sellers' files, and to train and decide each round once."""
     torch.set_num_threads(threads)
-    job = Job.from_file(folder / "task.toml")
+    job = ValidationBundle.from_file(folder / "task.toml")
     started = time.monotonic()
     rows = [data.load(Source(path=path), job.spec.recipe, None) for path in sorted(folder.glob("seller-*.npz"))]
     state = rules.start(job)
@@ -52,7 +52,7 @@ def main(chains: list[str], rounds: int, repeats: int) -> None:
             with Stage(chain, SELLERS) as stage:
                 trade.start_daemons(stage, folder, account_names(SELLERS)[1:])
                 await_daemons(stage)
-                buyer = trade.party(stage, "buyer")
+                buyer = trade.session(stage, "buyer")
                 runs = [
                     (timed_trade(stage, buyer, folder / "task.toml"), alone(folder, rounds, threads))
                     for _ in range(repeats)

@@ -15,7 +15,7 @@ import click
 from trading import command
 
 from marketplace.cli.output import print_table
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.demo import trade
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
@@ -29,12 +29,12 @@ STRANGER = "0x" + "12" * 20
 COMMANDS = ("task list", "task list --state enrolling", "task show 1", "earnings --account aggregator-1", "doctor")
 
 
-def grow(buyer: Party, member: Party, total: int) -> None:
+def grow(buyer: Session, member: Session, total: int) -> None:
     market = buyer.market
     first = market.task(1)
-    manifest = buyer.library.manifest(first)
+    manifest = buyer.task_files.manifest(first)
     for number in range(market.index.count() + 1, total + 1):
-        file = buyer.library.put(first.terms, manifest.model_copy(update={"title": f"Task {number}"}).encode())
+        file = buyer.task_files.put(first.terms, manifest.model_copy(update={"title": f"Task {number}"}).encode())
         terms = first.terms._replace(salt=number, manifest=file, budget=1, fee=0, bond=0, enrol_time=86_400)
         buyer.send(market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
         if number % 10 == 5:
@@ -58,7 +58,7 @@ def restart(stage: Stage, newest: int) -> float:
 
 def idle_calls(stage: Stage) -> float:
     """RPC calls a block, with a block each second."""
-    party = trade.party(stage, "aggregator-1")
+    party = trade.session(stage, "aggregator-1")
     daemon, miner = Aggregator(party, Conditions(Trust([STRANGER], party.market.chain, "buyer"))), Chain(stage.profile)
     (thread := threading.Thread(target=daemon.run)).start()
     time.sleep(5)
@@ -86,10 +86,10 @@ def measure(stage: Stage, total: int) -> dict[str, float]:
 def main(tasks: int) -> None:
     with Stage("anvil", 0) as stage:
         trade.write_inputs(stage.home, 1, 3)
-        buyer, *members = (trade.party(stage, name) for name in account_names(0))
+        buyer, *members = (trade.session(stage, name) for name in account_names(0))
         for member in members:
             member.register()
-        publishing.publish(buyer, publishing.TaskFile.read(stage.home / "task.toml"))
+        publishing.publish(buyer, publishing.Publication.read(stage.home / "task.toml"))
         found = []
         for total in (10, tasks):
             grow(buyer, members[0], total)

@@ -35,7 +35,7 @@ COMMANDS = (
 
 def measure(widths: tuple[int, int]) -> dict[str, tuple[Any, int]]:
     with Stage("anvil", SELLERS) as stage:
-        for name in digits.deal(stage.home, SELLERS):
+        for name in digits.split(stage.home, SELLERS):
             with np.load(stage.home / f"{name}.npz") as rows:
                 x, y = rows["x"][:ROWS], rows["y"][:ROWS]
             np.savez(stage.home / f"{name}.npz", x=x, y=y)

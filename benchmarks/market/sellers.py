@@ -7,7 +7,7 @@ import click
 from trading import await_daemons, command
 
 from marketplace.cli.output import print_table
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.demo import trade
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
@@ -22,7 +22,7 @@ from marketplace.roles.seller.policy import DataSet, Policy
 READERS = ("task show 1", "report payouts 1", "report gas 1", "audit 1", "earnings --account seller-1")
 
 
-def reach(stage: Stage, party: Party, *phases: Phase) -> Task:
+def reach(stage: Stage, party: Session, *phases: Phase) -> Task:
     party.market.sync()
     while (task := party.market.task(1)).phase not in phases:
         stage.check()
@@ -35,17 +35,17 @@ def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
     with Stage("anvil", count) as stage:
         trade.write_inputs(stage.home, rounds, count)
         trade.start_daemons(stage, stage.home, account_names(0)[1:])
-        buyer = trade.party(stage, "buyer")
+        buyer = trade.session(stage, "buyer")
         sellers = [
             Seller(
-                Party(buyer.library, keystore.load(name, stage.home)),
+                Session(buyer.task_files, keystore.load(name, stage.home)),
                 Policy(data=(DataSet(path=stage.home / f"{name}.npz"),)),
             )
             for name in account_names(count)[4:]
         ]
         await_daemons(stage)
         started, deciding = time.monotonic(), 0.0
-        publishing.publish(buyer, publishing.TaskFile.read(stage.home / "task.toml"))
+        publishing.publish(buyer, publishing.Publication.read(stage.home / "task.toml"))
         task = buyer.market.task(1)
         for seller in sellers:
             seller.enrol(task)

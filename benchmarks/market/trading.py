@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.demo.stage import Stage
 from marketplace.protocol.task_state import Task
 from marketplace.roles.buyer import publishing
@@ -67,8 +67,8 @@ def await_daemons(stage: Stage) -> None:
         time.sleep(0.2)
 
 
-def timed_trade(stage: Stage, buyer: Party, path: Path) -> Timed:
-    file, phases = publishing.TaskFile.read(path), Counter[str]()
+def timed_trade(stage: Stage, buyer: Session, path: Path) -> Timed:
+    file, phases = publishing.Publication.read(path), Counter[str]()
     before, started = cpu_seconds(stage), time.monotonic()
     number, _ = publishing.publish(buyer, file, copy=buyer.market.index.count() + 1)
     state, since = "publishing", started

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.valuation import Game, to_shares
 from trainer.valuation.shapley import all_coalitions, shapley_of_table
-from trainer.valuation.utility import Worth, workers
+from trainer.valuation.utility import Utility, workers
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -27,6 +27,6 @@ def exact(name, options):
         model, updates, weights, x, y = cases.load(name, options.cache, options.data)
         game = Game(model, updates, x, y, metric=cases.CASES[name].metric)
         with workers(game, None) as spread:
-            np.save(path, Worth(game, np.array(weights, float), spread)(all_coalitions(len(updates))))
+            np.save(path, Utility(game, np.array(weights, float), spread)(all_coalitions(len(updates))))
     values = shapley_of_table(np.load(path))
     return values, to_shares(values)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import click
 
 from marketplace.cli import commands
-from marketplace.cli.output import plain
+from marketplace.cli.output import printable
 from trainer.base.errors import InputError
 
 COMMANDS = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
@@ -49,5 +49,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"error: {plain(message)}", err=True)
+    click.echo(f"error: {printable(message)}", err=True)
     sys.exit(status)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from marketplace.cli.output import plain, print_fields, print_table
+from marketplace.cli.output import print_fields, print_table, printable
 from marketplace.home import keystore
 from marketplace.reports.wording import Record, amount, money
 
@@ -18,11 +18,11 @@ def named(address: str, names: Mapping[str, str]) -> str:
 
 def round_line(record: Record, task: Record) -> str:
     if not record["round"]:
-        return plain(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
+        return printable(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
     score = "unknown" if record["score"] is None else f"{record['score']:.4f}"
     line = f"round {record['round']:<3} {task['metric'] or 'score'} {score}, best {record['best_score']:.4f}"
     line += f", {len(record['posted'])} of {len(record['drawn'])} updates"
-    return plain(line + "".join(f"; seat {seat} left out: {why}" for seat, why in record["left_out"].items()))
+    return printable(line + "".join(f"; seat {seat} left out: {why}" for seat, why in record["left_out"].items()))
 
 
 def print_task(task: Record) -> None:
@@ -67,7 +67,9 @@ def print_payouts(report: Record, names: Mapping[str, str]) -> None:
     outcome = f"the buyer gets {money(report['refund'], token)} back"
     outcome = "this is final once the task is settled" if report["refund"] is None else outcome
     click.echo(
-        plain(f"The sellers earn {money(report['earned'], token)} of {amount(report['budget'], token):,f}; {outcome}.")
+        printable(
+            f"The sellers earn {money(report['earned'], token)} of {amount(report['budget'], token):,f}; {outcome}."
+        )
     )
 
 
@@ -77,7 +79,9 @@ def print_gas(report: Record, groups: tuple[str, ...], names: Mapping[str, str],
         click.echo()
     paper, cost = report["paper"], "" if report["cost"] is None else f", {report['cost']:,.2f} {currency}"
     click.echo(
-        plain(f"{report['total']:,} gas in {report['transactions']} transactions: {report['ether']:.6f} ether{cost}.")
+        printable(
+            f"{report['total']:,} gas in {report['transactions']} transactions: {report['ether']:.6f} ether{cost}."
+        )
     )
     click.echo(
         f"A round: {report['per_round'] or 0:,} gas. "

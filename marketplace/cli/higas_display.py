@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from marketplace.cli.output import plain, print_table
+from marketplace.cli.output import print_table, printable
 from marketplace.reports.wording import Record, amount, money
 
 RULES = {"paper": "the paper's rule", "shapley": "Shapley values"}
@@ -26,7 +26,7 @@ def name_of(party: Record, names: Mapping[str, str]) -> str:
 def print_hierarchy(report: Record, names: Mapping[str, str]) -> None:
     token, companies = report["token"], report["companies"]
     click.echo(
-        plain(
+        printable(
             f"Task {report['task']} ({report['state']}) pays {money(report['earned'] or 0, token)} by "
             f"{RULES[report['rule']]}: {report['data_part']:.0%} for data quality, the rest for contribution. "
             f"Stations get {report['stations_part']:.0%} of their company's reward."
@@ -37,12 +37,12 @@ def print_hierarchy(report: Record, names: Mapping[str, str]) -> None:
     for company in companies:
         if company["gains"] is not None:
             final = "With the final model, " if "final" in company else ""
-            click.echo(plain(f"{final}{name_of(company, names)} {verdict(company.get('final', company))}."))
+            click.echo(printable(f"{final}{name_of(company, names)} {verdict(company.get('final', company))}."))
     _print_notes(companies, names)
     for company in (company for company in companies if company["stations"]):
         pairs = _pairs(company["vertical"]) if company["vertical"] else {}
         effect = ", ".join(f"{score} {pair}" for score, pair in pairs.items()) or "not measured yet"
-        click.echo("\n" + plain(f"{name_of(company, names)} without > with its stations: {effect}"))
+        click.echo("\n" + printable(f"{name_of(company, names)} without > with its stations: {effect}"))
         print_table([_row(station, names, token) for station in company["stations"]])
         _print_notes(company["stations"], names)
 
@@ -50,11 +50,11 @@ def print_hierarchy(report: Record, names: Mapping[str, str]) -> None:
 def print_live(live: Record, token: Record) -> None:
     last, fallback = live["last"], live["fallback"]
     click.echo(
-        "\n" + plain(f"{live['company']} bought {live['forecasts']:,} forecasts for {money(live['paid'], token)}.")
+        "\n" + printable(f"{live['company']} bought {live['forecasts']:,} forecasts for {money(live['paid'], token)}.")
     )
     print_table([station | {"cashed": amount(station["cashed"], token)} for station in live["stations"]])
     click.echo(
-        plain(
+        printable(
             f"The forecast for {last['time']} is {last['forecast']:,.1f}. With {fallback['silent']} silent it falls "
             f"back to the model without it: {fallback['forecast']:,.1f}."
         )
@@ -66,7 +66,7 @@ def print_forecasts(result: Record, names: Mapping[str, str]) -> None:
         return ", ".join(names.get(station, station) for station in stations) or None
 
     print_table([forecast | {"without": listed(forecast["without"])} for forecast in result["forecasts"]])
-    click.echo(plain(f"Paid {money(result['paid'], result['token'])} in vouchers."))
+    click.echo(printable(f"Paid {money(result['paid'], result['token'])} in vouchers."))
 
 
 def _row(party: Record, names: Mapping[str, str], token: Record) -> dict[str, Any]:
@@ -88,4 +88,4 @@ def _pairs(figures: Record) -> dict[str, str]:
 def _print_notes(parties: list[Record], names: Mapping[str, str]) -> None:
     for party in parties:
         if party["note"]:
-            click.echo(plain(f"{name_of(party, names)}: {party['note']}."))
+            click.echo(printable(f"{name_of(party, names)}: {party['note']}."))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from marketplace.cli.higas_display import RULES, name_of
-from marketplace.cli.output import plain
+from marketplace.cli.output import printable
 from marketplace.reports.wording import Record
 from trainer.base.errors import InputError
 
@@ -24,7 +24,7 @@ def draw(report: Record, names: Mapping[str, str], folder: Path, caption: str = 
     for company in report["companies"]:
         for party in (company, *company["stations"]):
             parties.append(party)
-            name = plain(name_of(party, names))[:24]
+            name = printable(name_of(party, names))[:24]
             labels.append(name if party is company else f"{name}  \N{BOX DRAWINGS LIGHT UP AND LEFT}")
     unit = 10 ** report["token"]["decimals"]
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from marketplace.client.session import Party
-    from marketplace.client.task_files import Library
+    from marketplace.client.session import Session
+    from marketplace.client.task_files import TaskFiles
     from marketplace.home.profile import Profile
 
 Command = Callable[..., Any]
@@ -62,17 +62,17 @@ class Amount(click.ParamType):
         raise click.BadParameter(f"{value} is no amount; write a number such as 1500 or 0.25.", ctx, param)
 
 
-def open_library(profile: "Profile") -> "Library":
+def open_task_files(profile: "Profile") -> "TaskFiles":
     from marketplace.client.market import Market
-    from marketplace.client.task_files import Library
+    from marketplace.client.task_files import TaskFiles
     from marketplace.ethereum.chain import Chain
 
-    return Library(Market(Chain(profile)))
+    return TaskFiles(Market(Chain(profile)))
 
 
-def open_party(profile: "Profile") -> "Party":
-    from marketplace.client.session import Party
+def open_session(profile: "Profile") -> "Session":
+    from marketplace.client.session import Session
     from marketplace.home import keystore
 
     account = profile.require("account")
-    return Party(open_library(profile), keystore.load(account))
+    return Session(open_task_files(profile), keystore.load(account))

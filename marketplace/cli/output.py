@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from trainer.base.errors import plain
+from trainer.base.errors import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -28,7 +28,10 @@ def print_table(rows: Sequence[Mapping[str, object]], *, err: bool = False) -> N
     """Aligned columns under the rows' keys, numbers to the right."""
     if not rows:
         return
-    lines = [[plain(name).replace("_", " ") for name in rows[0]], *([_cell(v) for v in row.values()] for row in rows)]
+    lines = [
+        [printable(name).replace("_", " ") for name in rows[0]],
+        *([_cell(v) for v in row.values()] for row in rows),
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     numeric = [any(isinstance(row[name], int | float | Decimal) for row in rows) for name in rows[0]]
     for line in lines:
@@ -55,11 +58,11 @@ def _cell(value: object) -> str:
             return f"{value:.4f}" if 1e-3 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
         case Decimal():
             return f"{value:,f}"
-    return plain(value)
+    return printable(value)
 
 
 def _no_formula(value: object) -> object:
     if not isinstance(value, str):
         return value
-    text = plain(value)
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

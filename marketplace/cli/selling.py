@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from marketplace.cli.options import open_party
+from marketplace.cli.options import open_session
 from marketplace.cli.serving import share_cores
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.home.profile import Profile
 from marketplace.roles.seller.policy import DataSet, Policy
 from trainer.base.errors import InputError
@@ -21,7 +21,7 @@ def open_seller(
     profile: Profile,
     reading: dict[str, Any],
     **settings: Any,
-) -> tuple[Party, Policy, str]:
+) -> tuple[Session, Policy, str]:
     """The account, its policy file with the options added, and the device."""
     if reading and not paths:
         flag = next(iter(reading)).replace("_", "-")
@@ -36,8 +36,8 @@ def open_seller(
         cap = min(policy.max_fee_gwei, profile.max_fee_gwei) if named else policy.max_fee_gwei
         profile = profile.model_copy(update={"max_fee_gwei": cap})
     share_cores(profile)
-    party = open_party(profile)
+    session = open_session(profile)
 
     from trainer.base.devices import resolve
 
-    return party, policy, str(resolve(device))
+    return session, policy, str(resolve(device))

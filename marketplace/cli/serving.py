@@ -6,7 +6,7 @@ import signal
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from marketplace.cli.output import plain
+from marketplace.cli.output import printable
 
 if TYPE_CHECKING:
     from marketplace.home.profile import Profile
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class _OneLine(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return plain(super().formatMessage(record))
+        return printable(super().formatMessage(record))
 
 
 def share_cores(profile: "Profile") -> None:
@@ -38,5 +38,5 @@ def serve(daemon: "Daemon") -> None:
     log.propagate = False
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, leave)
-    daemon.library.storage.version()  # a dead IPFS is reported now, not in the first task
+    daemon.task_files.storage.version()  # a dead IPFS is reported now, not in the first task
     daemon.run()

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import click
 
 from marketplace.cli.display import round_line
-from marketplace.cli.output import plain
-from marketplace.client.task_files import Library
+from marketplace.cli.output import printable
+from marketplace.client.task_files import TaskFiles
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
@@ -15,18 +15,18 @@ from marketplace.reports import tasks
 from marketplace.reports.wording import money
 
 
-def follow(library: Library, number: int, *, err: bool) -> Iterator[Task]:
+def follow(task_files: TaskFiles, number: int, *, err: bool) -> Iterator[Task]:
     """Yields the task at every look, until it is closed."""
-    market, shown, said = library.market, 0, ""
+    market, shown, said = task_files.market, 0, ""
     task = market.task(number)
-    summary = tasks.summary(library, task)
+    summary = tasks.summary(task_files, task)
     while True:
         for played in task.rounds[shown:-1]:
-            click.echo(round_line(tasks.round_record(library, task, played), summary), err=err)
+            click.echo(round_line(tasks.round_record(task_files, task, played), summary), err=err)
         shown = len(task.rounds) - 1
         if task.phase == Phase.CLOSED:
             earned = money(tasks.earned(task), summary["token"])
-            click.echo(plain(f"{task.state:<9} the sellers earn {earned}"), err=err)
+            click.echo(printable(f"{task.state:<9} the sellers earn {earned}"), err=err)
             yield task
             return
         stalled = task.phase in (Phase.ENROLLING, Phase.FAILED, Phase.OVERDUE)
@@ -38,5 +38,5 @@ def follow(library: Library, number: int, *, err: bool) -> Iterator[Task]:
             market.sync()
             task = market.pass_deadline(market.task(number))
         except Unavailable as error:
-            if said != (said := plain(f"warning: {error}")):
+            if said != (said := printable(f"warning: {error}")):
                 click.echo(said, err=True)

@@ -35,7 +35,7 @@ TABLES = """
 """
 
 
-class Index:
+class EventIndex:
     def __init__(self, chain: Chain, market: Contract, channel: Contract, first_block: int, path: Path) -> None:
         self._chain, self._market, self._first_block = chain, market, first_block
         self._contracts = {contract.address.lower(): contract.name for contract in (market, channel)}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
-from marketplace.client.event_index import Index
+from marketplace.client.event_index import EventIndex
 from marketplace.ethereum.abi import Contract
 from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain, NodeError
 from marketplace.ethereum.tokens import Token
@@ -48,7 +48,7 @@ class Market:
         self.confirmations = given if given is not None else 0 if self.development else CONFIRMATIONS
         self.name = f"{chain.id}-{chain.block(0).hash[2:14]}-{self.address}"  # development chains share ids
         path = chain.folder / "cache" / f"{self.name}-{self.confirmations}"
-        self.index = Index(chain, self.contract, self.channel, chain.call(self.contract("DEPLOYED_IN")), path)
+        self.index = EventIndex(chain, self.contract, self.channel, chain.call(self.contract("DEPLOYED_IN")), path)
         self._snapshot = lru_cache(maxsize=64)(self._read)
         self._head = self.index.sync(self.confirmations)
         self._head_seen = time.monotonic()

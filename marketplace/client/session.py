@@ -3,20 +3,20 @@
 from typing import Any
 
 from marketplace.client.market import Market
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.ethereum.abi import Call
 from marketplace.ethereum.wallet import Wallet
 from marketplace.home import keystore
 from marketplace.protocol import merkle
 from marketplace.protocol.errors import Refused
-from marketplace.protocol.task_state import Line, Task
+from marketplace.protocol.task_state import PayoutLine, Task
 from marketplace.protocol.terms import Phase
 from trainer.base.errors import InputError
 
 
-class Party:
-    def __init__(self, library: Library, account: keystore.Account) -> None:
-        self.library, self.market = library, library.market
+class Session:
+    def __init__(self, task_files: TaskFiles, account: keystore.Account) -> None:
+        self.task_files, self.market = task_files, task_files.market
         self.account, self.address = account, account.address
         self.wallet = Wallet(self.market.chain, account)
         self.key = bytes(account.box_key.public_key)
@@ -61,7 +61,7 @@ class Party:
         return sum(line.amount for line in lines)
 
 
-def owed(task: Task, payee: str) -> list[Line]:
+def owed(task: Task, payee: str) -> list[PayoutLine]:
     return [line for line in task.unclaimed if line.payee == payee]
 
 
@@ -74,7 +74,7 @@ def closing(market: Market, task: Task) -> Call:
     return market.contract("settle", task.terms, sellers, last.best, last.points)
 
 
-def claiming(market: Market, task: Task, line: Line, to: str) -> Call:
+def claiming(market: Market, task: Task, line: PayoutLine, to: str) -> Call:
     check_recipient(market, task.terms.token, to)
     entry = (market.address, task.id, task.terms.token, line.place, line.amount)
     return market.channel("claim", entry, proof_of(task, line), to)
@@ -85,7 +85,7 @@ def check_recipient(market: Market, token: str | None, to: str) -> None:
         raise InputError(f"{to} is a contract that could never pass the tokens on; name another address")
 
 
-def proof_of(task: Task, line: Line) -> list[bytes]:
+def proof_of(task: Task, line: PayoutLine) -> list[bytes]:
     return merkle.proof([merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines], line.place)
 
 

@@ -13,13 +13,13 @@ from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.messages import (
     COPY_BYTES_A_SEAT,
     MAX_MANIFEST_BYTES,
-    Copy,
     Labels,
     Manifest,
     Report,
+    VoterFiles,
     proposal_of,
 )
-from marketplace.protocol.task_state import Motion, Task
+from marketplace.protocol.task_state import ProposalWithVotes, Task
 from marketplace.protocol.terms import Terms
 from trainer.base.errors import InputError
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Library:
+class TaskFiles:
     def __init__(self, market: Market) -> None:
         self.market = market
         self.labels = Labels(market.chain.id, market.address)
@@ -60,26 +60,28 @@ class Library:
     def manifest(self, task: Task) -> Manifest:
         return self._manifest(task.terms.manifest)
 
-    def report(self, task: Task, motion: Motion) -> Report:
-        return self.from_copies(task, motion, lambda _, report: report, "report")
+    def report(self, task: Task, candidate: ProposalWithVotes) -> Report:
+        return self.from_copies(task, candidate, lambda _, report: report, "report")
 
-    def from_copies(self, task: Task, motion: Motion, read: Callable[[Copy, Report], T], what: str) -> T:
+    def from_copies(
+        self, task: Task, candidate: ProposalWithVotes, read: Callable[[VoterFiles, Report], T], what: str
+    ) -> T:
         """Try each voter's copy until one serves. Those read before come first, as a lost one costs a wait."""
         problem: InputError | None = None
-        for file in sorted(motion.copies.values(), key=lambda file: self._recall(file) is None):
+        for file in sorted(candidate.copies.values(), key=lambda file: self._recall(file) is None):
             try:
-                return read(*self._copy(task, motion, file))
+                return read(*self._copy(task, candidate, file))
             except InputError as error:
                 if is_outage(error):
                     raise
                 problem = error
         raise Missing(f"no voter's copy of the {what} of task {task.id} can be read: {problem}")
 
-    def _copy(self, task: Task, motion: Motion, file: bytes) -> tuple[Copy, Report]:
+    def _copy(self, task: Task, candidate: ProposalWithVotes, file: bytes) -> tuple[VoterFiles, Report]:
         raw = self._recall(file) or self.storage.get(file, COPY_BYTES_A_SEAT * (len(task.seats) + 1))
         copy, report = _parse_copy(raw)
-        seats = len(task.seats) if motion.proposal.points else 0
-        if proposal_of(copy.report, report, self.manifest(task).spec.metric, seats) != motion.proposal:
+        seats = len(task.seats) if candidate.proposal.points else 0
+        if proposal_of(copy.report, report, self.manifest(task).spec.metric, seats) != candidate.proposal:
             raise InputError("its report is not the one that was voted for")
         self._remember(file, raw)
         return copy, report
@@ -95,10 +97,10 @@ class Library:
             return initial
         return initial.with_trained(self._model(task, task.decisions[-1], key, best=best))
 
-    def _model(self, task: Task, decision: Motion, key: PrivateKey, *, best: bool) -> bytes:
+    def _model(self, task: Task, decision: ProposalWithVotes, key: PrivateKey, *, best: bool) -> bytes:
         limit = self.manifest(task).spec.max_checkpoint_bytes
 
-        def read(copy: Copy, report: Report) -> bytes:
+        def read(copy: VoterFiles, report: Report) -> bytes:
             file, digest = (copy.best, report.best) if best else (copy.model, report.model)
             if file is None or digest is None:
                 raise InputError("it names no best model")
@@ -121,8 +123,8 @@ class Library:
 
 
 @lru_cache(maxsize=32)
-def _parse_copy(raw: bytes) -> tuple[Copy, Report]:
-    copy = Copy.parse(raw, "a vote's copy")
+def _parse_copy(raw: bytes) -> tuple[VoterFiles, Report]:
+    copy = VoterFiles.parse(raw, "a vote's copy")
     return copy, Report.parse(copy.report.encode(), "a vote's report")
 
 

@@ -13,39 +13,41 @@ KEPT = 512
 PATIENCE = 0.5
 
 
-class Errand(NamedTuple):
+class BackgroundCall(NamedTuple):
     version: object
     outcome: AsyncResult
     awaited_until: float
     earlier: Any
 
 
-class Errands:
+class BackgroundCache:
     def __init__(self) -> None:
         self._threads = ThreadPool(THREADS)  # unlike an executor's, these threads do not hold up the program's end
-        self._errands: OrderedDict[Hashable, Errand] = OrderedDict()
+        self._cache: OrderedDict[Hashable, BackgroundCall] = OrderedDict()
         self._lock = threading.Lock()
 
     def result(self, key: Hashable, version: object, work: Callable[[], T]) -> T | None:
         """What `work` gives or raises, once for each version. While it is late: the result before it, or None."""
         with self._lock:
-            errand = self._errands.pop(key, None)
+            errand = self._cache.pop(key, None)
             if errand is None or (errand.version != version and errand.outcome.ready()):
                 errand = self._start(version, work, errand)
-            self._errands[key] = errand
-            if len(self._errands) > KEPT:
-                self._errands.popitem(last=False)
+            self._cache[key] = errand
+            if len(self._cache) > KEPT:
+                self._cache.popitem(last=False)
         errand.outcome.wait(max(errand.awaited_until - time.monotonic(), 0))
         return errand.outcome.get() if errand.outcome.ready() else errand.earlier
 
     def forget(self, key: Hashable) -> None:
         with self._lock:
-            self._errands.pop(key, None)
+            self._cache.pop(key, None)
 
     def close(self) -> None:
         self._threads.terminate()
 
-    def _start(self, version: object, work: Callable[[], Any], last: Errand | None) -> Errand:
+    def _start(self, version: object, work: Callable[[], Any], last: BackgroundCall | None) -> BackgroundCall:
         earlier = last and (last.outcome.get() if last.outcome.successful() else last.earlier)
-        queued = sum(not errand.outcome.ready() for errand in self._errands.values()) >= THREADS
-        return Errand(version, self._threads.apply_async(work), time.monotonic() + (0 if queued else PATIENCE), earlier)
+        queued = sum(not errand.outcome.ready() for errand in self._cache.values()) >= THREADS
+        return BackgroundCall(
+            version, self._threads.apply_async(work), time.monotonic() + (0 if queued else PATIENCE), earlier
+        )

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from marketplace.client.ipfs import Missing, Storage
 from marketplace.client.market import Market
-from marketplace.client.task_files import Library
-from marketplace.dashboard.background_cache import Errands
+from marketplace.client.task_files import TaskFiles
+from marketplace.dashboard.background_cache import BackgroundCache
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.reports.gas import gas_report
 from marketplace.reports.hierarchy import hierarchy
 from marketplace.reports.payouts import history
-from marketplace.reports.state_counts import Census, census
+from marketplace.reports.state_counts import StateCounts, state_counts
 
 T = TypeVar("T")
 RETRY = 10  # seconds until what failed is tried again
@@ -25,8 +25,8 @@ POLL = 4  # seconds between questions to a node that is not one for development,
 class Monitor:
     def __init__(self, market: Market) -> None:
         self.market = market
-        self._readings, self._downloads = Errands(), Errands()
-        self.library, self._patient = _HastyLibrary(market, self._downloads), Library(market)
+        self._readings, self._downloads = BackgroundCache(), BackgroundCache()
+        self.task_files, self._patient = _HastyTaskFiles(market, self._downloads), TaskFiles(market)
         self.block = market.refresh(POLL)
         self.outage: str | None = None
 
@@ -48,8 +48,8 @@ class Monitor:
         task = self.market.task(number)
         return task if self.outage else self.market.pass_deadline(task)
 
-    def census(self) -> Census | None:
-        counted = self._late("census", self.block, lambda: census(self.market, self.block.timestamp))
+    def state_counts(self) -> StateCounts | None:
+        counted = self._late("census", self.block, lambda: state_counts(self.market, self.block.timestamp))
         if counted and counted.next_due:
             self.task(counted.next_due)  # on an idle development chain, this is what lets its deadline pass
         return counted
@@ -77,8 +77,8 @@ class Monitor:
             raise
 
 
-class _HastyLibrary(Library):
-    def __init__(self, market: Market, downloads: Errands) -> None:
+class _HastyTaskFiles(TaskFiles):
+    def __init__(self, market: Market, downloads: BackgroundCache) -> None:
         super().__init__(market)
         self._downloads = downloads
 
@@ -88,7 +88,7 @@ class _HastyLibrary(Library):
 
 
 class _HastyStorage(Storage):
-    def __init__(self, api: str, downloads: Errands) -> None:
+    def __init__(self, api: str, downloads: BackgroundCache) -> None:
         super().__init__(api)
         self._downloads = downloads
 

@@ -35,8 +35,10 @@ def market() -> str:
     monitor, group = _refreshed(), request.args.get("state")
     if group is not None and group not in GROUPS:
         abort(404, f"Tasks are {', '.join(GROUPS)}.")
-    census, total = monitor.census(), monitor.market.index.count()
-    grouped = census and {name: [n for state in states for n in census.tasks[state]] for name, states in GROUPS.items()}
+    state_counts, total = monitor.state_counts(), monitor.market.index.count()
+    grouped = state_counts and {
+        name: [n for state in states for n in state_counts.tasks[state]] for name, states in GROUPS.items()
+    }
     numbers = range(total, 0, -1) if group is None else sorted(grouped[group], reverse=True) if grouped else None
     page = None if numbers is None else page_of(numbers, _page_number("page"))
     return _page(
@@ -45,7 +47,7 @@ def market() -> str:
         counts={name: len(grouped[name]) if grouped else None for name in GROUPS},
         total=total,
         page=page,
-        tasks=tasks.summaries(monitor.library, map(monitor.market.task, page.rows)) if page else [],
+        tasks=tasks.summaries(monitor.task_files, map(monitor.market.task, page.rows)) if page else [],
     )
 
 
@@ -55,11 +57,11 @@ def task(number: int) -> str:
     if not 0 < number <= monitor.market.index.count():
         abort(404, f"This market has no task {number}. This page will show it as soon as it is published.")
     found = monitor.task(number)
-    detail = tasks.detail(monitor.library, found)
+    detail = tasks.detail(monitor.task_files, found)
     return _page(
         "task.html",
         task=detail,
-        payouts=payouts.payouts(monitor.library, found),
+        payouts=payouts.payouts(monitor.task_files, found),
         gas=_with_problem(monitor.gas, found),
         hierarchy=_with_problem(monitor.hierarchy, found) if detail["higas"] else None,
         actions=actions.offered(found, wallet),
@@ -77,7 +79,7 @@ def account(text: str) -> str:
     history = monitor.history(address)
     records = sorted(history["tasks"], key=lambda record: not record["claimable"]) if history else []
     page = page_of(records, _page_number("page"))
-    shown = tasks.summaries(monitor.library, (monitor.market.task(record["task"]) for record in page.rows))
+    shown = tasks.summaries(monitor.task_files, (monitor.market.task(record["task"]) for record in page.rows))
     return _page("account.html", address=address, history=history, page=page, tasks=shown)
 
 

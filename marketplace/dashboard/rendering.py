@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.dashboard import charts
 from marketplace.ethereum.tokens import Token
 from marketplace.protocol.offer import duration_text
@@ -48,10 +48,10 @@ def render(template: str, names: Mapping[str, str], **context: Any) -> str:
     return _environment().get_template(template).render(names=names, **context)
 
 
-def report_file(kind: str, library: Library, task: Task, names: Mapping[str, str], **records: Any) -> str:
+def report_file(kind: str, task_files: TaskFiles, task: Task, names: Mapping[str, str], **records: Any) -> str:
     """One document with no script and no link, whose policy lets in its own style and nothing else."""
     style = (files(str(__package__)) / "static" / "style.css").read_text(encoding="utf-8")
-    record = (tasks.summary if kind == "gas" else tasks.detail)(library, task)
+    record = (tasks.summary if kind == "gas" else tasks.detail)(task_files, task)
     return render(
         "report.html",
         names,
@@ -61,11 +61,11 @@ def report_file(kind: str, library: Library, task: Task, names: Mapping[str, str
         generator=Markup(GENERATOR),
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        chain=library.market.chain.id,
-        market=library.market.address,
+        chain=task_files.market.chain.id,
+        market=task_files.market.address,
         now=task.now,
         task=record,
-        hierarchy=hierarchy(library, task) if record.get("higas") else None,
+        hierarchy=hierarchy(task_files, task) if record.get("higas") else None,
         **records,
     )
 

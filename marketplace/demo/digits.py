@@ -13,7 +13,7 @@ PROPORTIONS = (3, 3, 2, 1, 1)
 VALIDATION_ROWS = 5000
 
 
-def deal(folder: Path, sellers: int) -> dict[str, int]:
+def split(folder: Path, sellers: int) -> dict[str, int]:
     """Write validation.npz, test.npz and seller-N.npz, and return each one's rows. No image is in two files."""
     source = tools.mnist()
     train, test = (read_arrays(Source(path=source / f"{part}-images-idx3-ubyte")) for part in ("train", "t10k"))

@@ -11,14 +11,14 @@ import tomlkit
 
 from marketplace.cli.watching import follow
 from marketplace.client.market import Market
-from marketplace.client.session import Party
-from marketplace.client.task_files import Library
+from marketplace.client.session import Session
+from marketplace.client.task_files import TaskFiles
 from marketplace.demo.stage import Stage
 from marketplace.devnet import genesis
 from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.chain import Chain
 from marketplace.higas.company.forecasts import Forecaster
-from marketplace.higas.company.store import Shelf
+from marketplace.higas.company.store import CompanyStore
 from marketplace.home import keystore
 from marketplace.reports.hierarchy import hierarchy, measured
 from marketplace.roles.buyer import publishing
@@ -26,7 +26,7 @@ from trainer.base.errors import InputError
 from trainer.data.source import Source
 from trainer.higas.survey import Draft, Member
 from trainer.round import transitions as rules
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ def write_task(out: Path, draft: Draft, cast: Cast, rule: str, rounds: int) -> P
         "higas": {"rule": rule, "data_part": 0.5, "stations_part": 0.3, "forecast_price": 0.01}
     }
     path.write_text(tomlkit.dumps(document), encoding="utf-8")
-    least_gain = float(f"{1.1 * rules.noise_floor(rules.start(Job.from_file(path))):.3g}")
+    least_gain = float(f"{1.1 * rules.noise_floor(rules.start(ValidationBundle.from_file(path))):.3g}")
     market: dict[str, Any] = {"budget": 1000, "target": 0, "least_gain": least_gain, "guaranteed": 1, "rounds": rounds}
     market |= {"committee": COMMITTEE, "allow": list(cast.companies), "min_sellers": count, "max_sellers": count}
     path.write_text(tomlkit.dumps(document | {"market": market}), encoding="utf-8")
@@ -73,24 +73,24 @@ def write_task(out: Path, draft: Draft, cast: Cast, rule: str, rounds: int) -> P
 class Demo:
     def __init__(self, stage: Stage, cast: Cast) -> None:
         genesis.create_accounts(stage.home, list(cast.everyone))
-        self._stage, self._cast, self._library = (
+        self._stage, self._cast, self._task_files = (
             stage,
             cast,
-            Library(Market(Chain(stage.devnet.up(sellers=0), stage.home))),
+            TaskFiles(Market(Chain(stage.devnet.up(sellers=0), stage.home))),
         )
-        self._market = self._library.market
+        self._market = self._task_files.market
         self._address = {name: keystore.address_of(name, stage.home) for name in ("buyer", *COMMITTEE, *cast.everyone)}
 
     def run(self, path: Path, forecasts: int) -> dict[str, Any]:
         """Progress goes to standard error."""
-        stage, market, buyer, before = self._stage, self._market, self._party("buyer"), self._balances()
+        stage, market, buyer, before = self._stage, self._market, self._session("buyer"), self._balances()
         for member in COMMITTEE:
             stage.start(member, "aggregator", "run")
-        file = publishing.TaskFile.read(path)
+        file = publishing.Publication.read(path)
         self._until(lambda: all(market.key_of(self._address[member]) for member in COMMITTEE))
         number, _ = publishing.publish(buyer, file)
         self._start(number)
-        for _ in follow(self._library, number, err=True):
+        for _ in follow(self._task_files, number, err=True):
             stage.check()
         buyer.claim(task := market.task(number))
         click.echo("fitting each company's model with its stations, under encryption", err=True)
@@ -99,10 +99,10 @@ class Demo:
         gains = {address: balance - before[address] for address, balance in self._balances().items()}
         accounts = {address: name for name, address in self._address.items()}
         for company in report["companies"]:
-            for party in (company, *company["stations"]):
-                party["name"] = self._cast.everyone[accounts[party["address"]]].name
-                party["paid"] = gains[party["address"]]
-            if outcome := Shelf(self._party(accounts[company["address"]]), number).outcome():
+            for session in (company, *company["stations"]):
+                session["name"] = self._cast.everyone[accounts[session["address"]]].name
+                session["paid"] = gains[session["address"]]
+            if outcome := CompanyStore(self._session(accounts[company["address"]]), number).outcome():
                 company |= {"final": measured(outcome.horizontal), "bytes": outcome.bytes}
         report["companies"].sort(key=lambda company: list(accounts).index(company["address"]))
         refund = task.budget + gains[buyer.address]
@@ -128,13 +128,13 @@ class Demo:
 
     def _claimed(self, number: int) -> dict[str, Any]:
         """The report once every station has its pay, and nothing before."""
-        report = hierarchy(self._library, self._market.task(number)) or {}
+        report = hierarchy(self._task_files, self._market.task(number)) or {}
         stations = [station for company in report["companies"] for station in company["stations"]]
         return report if all(station["claimed"] or not station["tokens"] for station in stations) else {}
 
     def _forecast(self, number: int, rows: int) -> dict[str, Any] | None:
         """The first company with a useful station buys forecasts. Then that station stops."""
-        forecasters = {name: Forecaster(self._party(name), number) for name in self._cast.companies}
+        forecasters = {name: Forecaster(self._session(name), number) for name in self._cast.companies}
         company = next((name for name, each in forecasters.items() if each.outcome.measures.values), None)
         if company is None:
             return None
@@ -180,8 +180,8 @@ class Demo:
         self._market.sync()
         return found
 
-    def _party(self, name: str) -> Party:
-        return Party(self._library, keystore.load(name, self._stage.home))
+    def _session(self, name: str) -> Session:
+        return Session(self._task_files, keystore.load(name, self._stage.home))
 
     def _balances(self) -> dict[str, int]:
         token = erc20(self._market.chain.profile.require("token"))

@@ -9,8 +9,8 @@ import click
 
 from marketplace.cli.watching import follow
 from marketplace.client.market import Market
-from marketplace.client.session import Party
-from marketplace.client.task_files import Library
+from marketplace.client.session import Session
+from marketplace.client.task_files import TaskFiles
 from marketplace.demo import digits
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
@@ -52,26 +52,26 @@ decide_time = "30min"
 
 
 def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
-    rows = digits.deal(out, sellers)
+    rows = digits.split(out, sellers)
     (out / "task.toml").write_text(TASK.format(rounds=rounds, sellers=sellers))
     return rows
 
 
-def party(stage: Stage, name: str) -> Party:
-    return Party(Library(Market(Chain(stage.profile, stage.home))), keystore.load(name, stage.home))
+def session(stage: Stage, name: str) -> Session:
+    return Session(TaskFiles(Market(Chain(stage.profile, stage.home))), keystore.load(name, stage.home))
 
 
 def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
     """Progress goes to standard error."""
     rows, names = write_inputs(out, rounds, sellers), account_names(sellers)[1:]
-    buyer = party(stage, "buyer")
+    buyer = session(stage, "buyer")
     market, addresses = buyer.market, {name: keystore.address_of(name, stage.home) for name in ("buyer", *names)}
     first_block, before = market.sync().number + 1, _balances(market, addresses)
     start_daemons(stage, out, names)
 
     from marketplace.roles.buyer import delivery, publishing
 
-    file = publishing.TaskFile.read(out / "task.toml")
+    file = publishing.Publication.read(out / "task.toml")
     while not all(market.key_of(addresses[name]) for name in file.offer.committee):
         _pause(stage, market)
     number, _ = publishing.publish(buyer, file)
@@ -80,7 +80,7 @@ def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
 
     model = delivery.fetch(buyer, task)
     write_private(out / "model.safetensors", model.dumps())
-    record, report = tasks.detail(buyer.library, task), payouts.payouts(buyer.library, task)
+    record, report = tasks.detail(buyer.task_files, task), payouts.payouts(buyer.task_files, task)
     gains = {name: balance - before[name] for name, balance in _balances(market, addresses).items()}
     by_address = {seller["address"]: seller for seller in report["sellers"]}
     return report | {
@@ -113,10 +113,10 @@ def start_daemons(stage: Stage, out: Path, names: list[str]) -> None:
     click.echo(f"started {len(names) - len(sellers)} aggregators and {len(sellers)} sellers", err=True)
 
 
-def _follow(stage: Stage, buyer: Party, number: int) -> tuple[Task, list[float]]:
+def _follow(stage: Stage, buyer: Session, number: int) -> tuple[Task, list[float]]:
     """The task once everyone has claimed, and the seconds that each round took."""
     decided: list[float] = []
-    for task in follow(buyer.library, number, err=True):
+    for task in follow(buyer.task_files, number, err=True):
         stage.check()
         decided += [time.monotonic()] * (len(task.decisions) - len(decided))
     buyer.claim(task)

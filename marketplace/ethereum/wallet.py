@@ -32,7 +32,7 @@ PATIENCE = 300
 TOO_LATE = ("AlreadyEnrolled", "AlreadyPublished", "BudgetNotRaised", "DepositNotRaised", "NoSeatLeft", "WrongPhase")
 
 
-class Entry(Schema):
+class JournalEntry(Schema):
     name: str
     fields: dict[str, Any]  # the unsigned transaction, with its latest fees
     signed: list[str]  # every version, for any of them may be the one that lands
@@ -41,7 +41,7 @@ class Entry(Schema):
 
 class Journal(Schema):
     version: Literal[1] = 1
-    entries: list[Entry]
+    entries: list[JournalEntry]
 
 
 class Wallet:
@@ -117,7 +117,7 @@ class Wallet:
                 f"{self.account.name} holds {held / 1e18:.6f} ether and needs {needed / 1e18:.6f} for the gas to "
                 f"{call.name}; send ether to {self.address}"
             )
-        entries = [*entries[1 - REMEMBERED :], Entry(name=call.name, fields=fields, signed=[self._sign(fields)])]
+        entries = [*entries[1 - REMEMBERED :], JournalEntry(name=call.name, fields=fields, signed=[self._sign(fields)])]
         self._save(entries)
         receipt = self._land(entries, len(entries) - 1, fresh=True)
         if receipt is None:
@@ -148,7 +148,7 @@ class Wallet:
         """An offer just under the cap could never be replaced, and would wait while the cap allows more."""
         return self._cap if _outbid(fee) > self._cap else fee
 
-    def _catch_up(self) -> tuple[list[Entry], int]:
+    def _catch_up(self) -> tuple[list[JournalEntry], int]:
         """The journal with all of it landed, and the next nonce."""
         stored = self._path.exists()
         entries = list(Journal.parse(self._path.read_bytes(), str(self._path)).entries) if stored else []
@@ -160,12 +160,12 @@ class Wallet:
                 self._land(entries, place, fresh=False)
         return entries, max([mined, *(entry.fields["nonce"] + 1 for entry in entries)])
 
-    def _out_of_reach(self, entries: list[Entry]) -> bool:
+    def _out_of_reach(self, entries: list[JournalEntry]) -> bool:
         """Whether the chain went back further than the journal does, so that its nonces would never come up."""
         block = max(self.chain.block().number, 0 if self.chain.profile.devnet else _last_block(entries))
         return bool(self._mined(hex(block)) < entries[0].fields["nonce"])
 
-    def _land(self, entries: list[Entry], place: int, *, fresh: bool) -> dict[str, Any] | None:
+    def _land(self, entries: list[JournalEntry], place: int, *, fresh: bool) -> dict[str, Any] | None:
         """Wait for an entry, sending it again and raising its fee. None means that something else took its nonce."""
         entry, started = entries[place], time.monotonic()
         receipt = None if fresh else self._receipt(entry)
@@ -198,15 +198,15 @@ class Wallet:
         self._save(entries)
         return receipt
 
-    def _raised(self, entry: Entry, base_fee: int) -> Entry:
+    def _raised(self, entry: JournalEntry, base_fee: int) -> JournalEntry:
         least = {name: _outbid(entry.fields[name]) for name in ("maxFeePerGas", "maxPriorityFeePerGas")}
         if max(least["maxFeePerGas"], base_fee) > self._cap:
             return entry
         fields = entry.fields | {name: max(fee, least[name]) for name, fee in self._fees(base_fee).items()}
         fields["maxFeePerGas"] = self._capped(fields["maxFeePerGas"])
-        return Entry(name=entry.name, fields=fields, signed=[*entry.signed, self._sign(fields)])
+        return JournalEntry(name=entry.name, fields=fields, signed=[*entry.signed, self._sign(fields)])
 
-    def _broadcast(self, entry: Entry, *, again: bool) -> str:
+    def _broadcast(self, entry: JournalEntry, *, again: bool) -> str:
         """An error proves nothing, since the node may have taken the transaction before: only a receipt does."""
         try:
             # Ganache runs a transaction with nonce 0 as often as it is sent.
@@ -216,7 +216,7 @@ class Wallet:
             return f" ({error})"
         return ""
 
-    def _receipt(self, entry: Entry) -> dict[str, Any] | None:
+    def _receipt(self, entry: JournalEntry) -> dict[str, Any] | None:
         receipts = (self.chain.receipt(_hash(signed)) for signed in reversed(entry.signed))
         return next(filter(None, receipts), None)
 
@@ -226,7 +226,7 @@ class Wallet:
     def _sign(self, fields: dict[str, Any]) -> str:
         return self.account.signer.sign_transaction(fields).raw_transaction.to_0x_hex()
 
-    def _save(self, entries: list[Entry]) -> None:
+    def _save(self, entries: list[JournalEntry]) -> None:
         write_private(self._path, Journal(entries=entries).encode())
 
 
@@ -239,5 +239,5 @@ def _hash(signed: str) -> str:
     return "0x" + keccak(hexstr=signed).hex()
 
 
-def _last_block(entries: list[Entry]) -> int:
+def _last_block(entries: list[JournalEntry]) -> int:
     return max((entry.block or 0 for entry in entries), default=0)

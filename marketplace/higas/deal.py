@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from marketplace.client.market import Market
-from marketplace.client.session import Party
-from marketplace.client.task_files import Library
+from marketplace.client.session import Session
+from marketplace.client.task_files import TaskFiles
 from marketplace.higas.channels import Channel
 from marketplace.protocol.task_state import Task
 from trainer.base.errors import InputError
@@ -36,12 +36,12 @@ class Deal:
         return next(turn for turn in range(MAX_TURNS) if not self.channel(turn).balance().ends_at)
 
 
-def terms_of(library: Library, task: Task) -> tuple[Spec, HigasSettings]:
-    spec = library.manifest(task).spec
+def terms_of(task_files: TaskFiles, task: Task) -> tuple[Spec, HigasSettings]:
+    spec = task_files.manifest(task).spec
     if spec.higas is None:
         raise InputError(f"task {task.id} is no Hi-GAS task; see `fedmarket task list`")
     return spec, spec.higas
 
 
-def folder_of(party: Party, task: int) -> Path:
-    return party.market.chain.folder / "state" / "higas" / f"{party.market.name}-{party.address}" / str(task)
+def folder_of(session: Session, task: int) -> Path:
+    return session.market.chain.folder / "state" / "higas" / f"{session.market.name}-{session.address}" / str(task)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from marketplace.client.market import Market
-from marketplace.client.session import Party, proof_of
+from marketplace.client.session import Session, proof_of
 from marketplace.ethereum.abi import MALFORMED, Call, Contract, checksummed, interface
 from marketplace.protocol.errors import Refused
 from marketplace.protocol.task_state import Task
@@ -76,23 +76,23 @@ class Split:
         packed = sum(given << POINT_BITS * place for place, given in points.items())
         return Contract(NAME, self.address)("allot", packed, report)
 
-    def collect(self, party: Party) -> None:
+    def collect(self, session: Session) -> None:
         """Move the seat's pay from the closed task's pool into the contract, unless someone has."""
         task, contract = self.task, Contract(NAME, self.address)
         line = task.lines[task.seat_of(self.company) or 0]
         if line.amount and not self.market.chain.call(contract("collectedAt")):
             try:
-                party.send(contract("collect", line.amount, proof_of(task, line)))
+                session.send(contract("collect", line.amount, proof_of(task, line)))
             except Refused as error:
                 if error.name != "NothingToClaim":  # another was quicker
                     raise
 
-    def withdraw(self, party: Party, to: str) -> int:
+    def withdraw(self, session: Session, to: str) -> int:
         """Take what this account can take now."""
         contract, taken = Contract(NAME, self.address), 0
         for place, holder in enumerate((*self.stations, self.company)):
-            if holder == party.address and (amount := self.market.chain.call(contract("owed", place))):
-                party.send(contract("withdraw", self.stations, place, to))
+            if holder == session.address and (amount := self.market.chain.call(contract("owed", place))):
+                session.send(contract("withdraw", self.stations, place, to))
                 taken += amount
         return taken
 
@@ -101,15 +101,15 @@ def basis_points(settings: HigasSettings) -> int:
     return round(settings.stations_part * BASIS_POINTS)
 
 
-def deploy(party: Party, task: Task, settings: HigasSettings, stations: Sequence[str]) -> str:
+def deploy(session: Session, task: Task, settings: HigasSettings, stations: Sequence[str]) -> str:
     """The address of this company's contract for these stations. One that an earlier run made is used."""
-    market, creation = party.market, _creation(party.market, task, basis_points(settings), stations)
-    party.catch_up()
-    topics = [f"0x{word:064x}" for word in (int(market.address, 16), task.id, int(party.address, 16))]
+    market, creation = session.market, _creation(session.market, task, basis_points(settings), stations)
+    session.catch_up()
+    topics = [f"0x{word:064x}" for word in (int(market.address, 16), task.id, int(session.address, 16))]
     for _, _, log in _events(market, task, {"topics": [interface(NAME).topic("Opened"), *topics]}):
-        if made := _made(market, log["transactionHash"], party.address, creation):
+        if made := _made(market, log["transactionHash"], session.address, creation):
             return made
-    return checksummed(party.send(creation)["contractAddress"])
+    return checksummed(session.send(creation)["contractAddress"])
 
 
 def _creation(market: Market, task: Task, part: int, stations: Sequence[str]) -> Call:

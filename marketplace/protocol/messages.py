@@ -72,7 +72,7 @@ class Report(Message):
     best: Word | None = None  # and of the best one, once the buyer pays for it
 
 
-class Copy(Message):
+class VoterFiles(Message):
     """A voter's own files for the proposal that it voted for."""
 
     version: Literal[1] = 1

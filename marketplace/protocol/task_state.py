@@ -26,7 +26,7 @@ class Post(NamedTuple):
     digest: bytes
 
 
-class Line(NamedTuple):
+class PayoutLine(NamedTuple):
     """What a closed task owes one party. Lines go seats first, then the committee, then the buyer."""
 
     place: int
@@ -36,7 +36,7 @@ class Line(NamedTuple):
 
 
 @dataclass
-class Motion:
+class ProposalWithVotes:
     """A proposal and its votes. Each voter names its own copy of the files."""
 
     proposer: str
@@ -50,26 +50,26 @@ class Round:
 
     number: int
     posts: dict[int, Post] = field(default_factory=dict)
-    motions: list[Motion] = field(default_factory=list)
-    decision: Motion | None = None
+    candidates: list[ProposalWithVotes] = field(default_factory=list)
+    decision: ProposalWithVotes | None = None
 
     @property
-    def standing(self) -> list[Motion]:
+    def standing(self) -> list[ProposalWithVotes]:
         """The motions that can still be endorsed, earliest first: a member's new one replaces its last."""
-        latest = {motion.proposer: motion for motion in self.motions}
-        return [motion for motion in self.motions if latest[motion.proposer] is motion]
+        latest = {candidate.proposer: candidate for candidate in self.candidates}
+        return [candidate for candidate in self.candidates if latest[candidate.proposer] is candidate]
 
     @property
     def voters(self) -> set[str]:
-        return {member for motion in self.motions for member in motion.copies}
+        return {member for candidate in self.candidates for member in candidate.copies}
 
     @property
     def faulty(self) -> set[str]:
         """Members that voted, but never for what was decided."""
         if self.decision is None:
             return set()
-        agreeing = [motion for motion in self.motions if motion.proposal == self.decision.proposal]
-        return self.voters.difference(*(motion.copies for motion in agreeing))
+        agreeing = [candidate for candidate in self.candidates if candidate.proposal == self.decision.proposal]
+        return self.voters.difference(*(candidate.copies for candidate in agreeing))
 
     @property
     def seed(self) -> int:
@@ -89,7 +89,7 @@ class Task:
     seats: list[Seat] = field(default_factory=list)
     members: list[str] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=lambda: [Round(0)])
-    lines: list[Line] = field(default_factory=list)
+    lines: list[PayoutLine] = field(default_factory=list)
     earned: int | None = None  # set when it is settled
     closed_in: int | None = None  # a block
 
@@ -97,7 +97,7 @@ class Task:
     def from_events(cls, events: Sequence[Event], progress: Progress, now: int) -> "Task":
         terms = Terms(*events[0].args["terms"])
         task = cls(events[0].args["task"], terms, progress, now, terms.budget, events)
-        motion = None
+        candidate = None
         for name, args, block, _ in events:
             current = task.rounds[-1]
             match name:
@@ -111,19 +111,19 @@ class Task:
                     current.posts[args["seat"]] = Post(args["file"], args["digest"])
                 case "Proposed":
                     proposal = Proposal(args["report"], args["best"], args["points"])
-                    motion = Motion(args["member"], proposal, {args["member"]: args["copy"]})
-                    current.motions.append(motion)
+                    candidate = ProposalWithVotes(args["member"], proposal, {args["member"]: args["copy"]})
+                    current.candidates.append(candidate)
                 case "Endorsed":
-                    motion = next(m for m in reversed(current.motions) if m.proposer == args["proposer"])
-                    motion.copies[args["member"]] = args["copy"]
+                    candidate = next(m for m in reversed(current.candidates) if m.proposer == args["proposer"])
+                    candidate.copies[args["member"]] = args["copy"]
                 case "Decided":
-                    current.decision = motion
+                    current.decision = candidate
                     task.rounds.append(Round(current.number + 1))
                 case "Settled":
                     task.earned = args["earned"]
                 case "PoolOpened":
                     owed = enumerate(zip(args["payees"], args["amounts"], strict=True))
-                    task.lines, task.closed_in = [Line(place, *line) for place, line in owed], block
+                    task.lines, task.closed_in = [PayoutLine(place, *line) for place, line in owed], block
                 case "Claimed":
                     task.lines[args["index"]] = task.lines[args["index"]]._replace(claimed_to=args["to"])
         return task
@@ -143,12 +143,12 @@ class Task:
         return self.rounds[-1]
 
     @property
-    def decisions(self) -> list[Motion]:
+    def decisions(self) -> list[ProposalWithVotes]:
         """One for each decided round, the opening first."""
         return [played.decision for played in self.rounds if played.decision]
 
     @property
-    def unclaimed(self) -> list[Line]:
+    def unclaimed(self) -> list[PayoutLine]:
         return [line for line in self.lines if line.amount and line.claimed_to is None]
 
     @property

@@ -22,13 +22,13 @@ ENOUGH_GAS = 1_000_000  # any role's part of a short trade
 IMMUTABLE = b"\x7f" + bytes(32)  # PUSH32 of a word that the constructor fills in
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     check: str
     result: str
     detail: str
 
 
-def examine(profile: Profile) -> list[Finding]:
+def examine(profile: Profile) -> list[Diagnosis]:
     doctor = Doctor(profile)
     plan: dict[str, tuple[Callable[[], str], tuple[str, ...]]] = {
         "rpc": (doctor.rpc, ()),
@@ -41,15 +41,15 @@ def examine(profile: Profile) -> list[Finding]:
         "keys": (doctor.keystores, ()),
         "balances": (doctor.balances, ("token", "keys")),
     }
-    found: dict[str, Finding] = {}
+    found: dict[str, Diagnosis] = {}
     for name, (check, needs) in plan.items():
         if unmet := [need for need in needs if found[need].result != OK]:
-            found[name] = Finding(name, SKIPPED, f"needs {unmet[0]}")
+            found[name] = Diagnosis(name, SKIPPED, f"needs {unmet[0]}")
             continue
         try:
-            found[name] = Finding(name, OK, check())
+            found[name] = Diagnosis(name, OK, check())
         except InputError as error:
-            found[name] = Finding(name, FAILED, str(error))
+            found[name] = Diagnosis(name, FAILED, str(error))
     return list(found.values())
 
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.higas.split import Split
 from marketplace.protocol.task_state import Task
 from marketplace.reports.tasks import earned, verdict_of
 from trainer.base.errors import InputError
-from trainer.higas.records import Figures, Measures, Reward
+from trainer.higas.records import Measures, Reward, SelfReportedScores
 from trainer.higas.rewards import of_stations
 from trainer.higas.settings import HigasSettings
 
@@ -15,13 +15,13 @@ MAX_MEASURES_BYTES = 2**16
 MEASURED = ("rows", "correlation", "alone", "together", "gains")
 
 
-def hierarchy(library: Library, task: Task) -> dict[str, Any] | None:
+def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
     """None for an ordinary task. Amounts are in base units: until it is settled, what the last decision would pay."""
-    settings = library.manifest(task).spec.higas
+    settings = task_files.manifest(task).spec.higas
     if settings is None:
         return None
     last = task.decisions[-1].proposal if task.decisions else None
-    verdict, pay = (verdict_of(library, task, task.rounds[-2]), task.pay(last)) if last else (None, [])
+    verdict, pay = (verdict_of(task_files, task, task.rounds[-2]), task.pay(last)) if last else (None, [])
     figures, rewards = (verdict.figures, verdict.rewards) if verdict else ({}, {})
     companies = []
     for index, seat in enumerate(task.seats):
@@ -30,12 +30,12 @@ def hierarchy(library: Library, task: Task) -> dict[str, Any] | None:
         companies.append(
             _party(settings, seat.seller, tokens, figures.get(index), rewards.get(index, Reward()))
             | {"seat": index, "note": " | ".join(statement.reasons) if statement else ""}
-            | _level_below(library, task, settings, index, tokens)
+            | _level_below(task_files, task, settings, index, tokens)
         )
     return {
         "task": task.id,
         "state": task.state,
-        "token": library.market.token(task)._asdict(),
+        "token": task_files.market.token(task)._asdict(),
         **settings.model_dump(exclude={"forecast_price"}),
         "budget": task.budget,
         "earned": earned(task),
@@ -43,13 +43,13 @@ def hierarchy(library: Library, task: Task) -> dict[str, Any] | None:
     }
 
 
-def _level_below(library: Library, task: Task, settings: HigasSettings, seat: int, pay: int) -> dict[str, Any]:
-    split = Split.of(library.market, task, seat)
+def _level_below(task_files: TaskFiles, task: Task, settings: HigasSettings, seat: int, pay: int) -> dict[str, Any]:
+    split = Split.of(task_files.market, task, seat)
     if split is None or not split.genuine:
         return {"split": None, "kept": pay, "allotted": False, "vertical": None, "stations": []}
     if split.received is not None:  # with any bonds that the seat was awarded
         pay = max(split.received - task.terms.stake, 0)
-    measures, amounts = _measures(library, split), split.amounts(pay)
+    measures, amounts = _measures(task_files, split), split.amounts(pay)
     figures, rewards = (measures.stations, of_stations(settings, measures)) if measures else ({}, {})
     stations = [
         _party(settings, address, amounts[place], figures.get(place), rewards.get(place, Reward()))
@@ -65,17 +65,17 @@ def _level_below(library: Library, task: Task, settings: HigasSettings, seat: in
     }
 
 
-def _measures(library: Library, split: Split) -> Measures | None:
+def _measures(task_files: TaskFiles, split: Split) -> Measures | None:
     """The amounts stand without it."""
     try:
-        raw = split.report and library.storage.get(split.report, MAX_MEASURES_BYTES)
+        raw = split.report and task_files.storage.get(split.report, MAX_MEASURES_BYTES)
         return Measures.parse(raw, "a company's report") if raw else None
     except InputError:
         return None
 
 
 def _party(
-    settings: HigasSettings, address: str, tokens: int, figures: Figures | None, reward: Reward
+    settings: HigasSettings, address: str, tokens: int, figures: SelfReportedScores | None, reward: Reward
 ) -> dict[str, Any]:
     share = reward.share(settings.rule)
     for_data = tokens * round(reward.data / share * 10**9) // 10**9 if share else 0
@@ -90,5 +90,5 @@ def _party(
     }
 
 
-def measured(figures: Figures) -> dict[str, Any]:
+def measured(figures: SelfReportedScores) -> dict[str, Any]:
     return figures.model_dump() | {"gains": figures.gains}

@@ -6,7 +6,7 @@ from typing import Any
 
 from marketplace.client.market import Market
 from marketplace.client.session import owed
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.protocol.task_state import Task
 from marketplace.reports.money import fee_each, flows
 from marketplace.reports.tasks import earned, token_record, verdict_of
@@ -16,11 +16,11 @@ AMOUNTS = ("earned", "spent", "claimable", "claimed")
 COUNTS = ("drawn", "delivered", "decisions", "votes", "faulty")
 
 
-def payouts(library: Library, task: Task) -> dict[str, Any]:
+def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
     """Until the task is settled, each seller's `tokens` are what the last decision would pay."""
     seats, last = len(task.seats), task.decisions[-1].proposal if task.decisions else None
     pay, points = (task.pay(last), last.seat_points) if last and last.points else ([0] * seats, [0] * seats)
-    verdict = verdict_of(library, task, task.rounds[-2]) if last else None
+    verdict = verdict_of(task_files, task, task.rounds[-2]) if last else None
     statements, total = verdict.statements if verdict else {}, sum(points)
     shares = [part / total if total else 0.0 for part in points]
     sellers = [
@@ -40,7 +40,7 @@ def payouts(library: Library, task: Task) -> dict[str, Any]:
     return {
         "task": task.id,
         "state": task.state,
-        "token": token_record(library.market.chain, task.terms.token),
+        "token": token_record(task_files.market.chain, task.terms.token),
         "budget": task.budget,
         "earned": earned(task),
         "refund": task.lines[-1].amount if task.lines else None,  # with unspent fees, and stakes that were lost

@@ -11,19 +11,19 @@ CLOSING_EVENTS = {"settled": "Settled", "cancelled": "Cancelled"}
 STORED = "census/2"
 
 
-class Census(NamedTuple):
+class StateCounts(NamedTuple):
     tasks: Mapping[str, list[int]]  # by state, in rising order
     next_due: int | None  # the task whose deadline comes first
 
 
-def census(market: Market, now: int) -> Census:
+def state_counts(market: Market, now: int) -> StateCounts:
     index, deadlines = market.index, {}
     tasks = {state: index.tasks_with(CLOSING_EVENTS[state]) if state in CLOSING_EVENTS else [] for state in STATES}
     for number, progress in _unclosed(market).items():
         tasks.get(progress.phase(now).name.lower(), []).append(number)  # one that closed meanwhile shows next time
         if deadline := progress.deadline(now):
             deadlines[number] = deadline
-    return Census(tasks, min(deadlines, key=deadlines.__getitem__, default=None))
+    return StateCounts(tasks, min(deadlines, key=deadlines.__getitem__, default=None))
 
 
 def _unclosed(market: Market) -> dict[int, Progress]:

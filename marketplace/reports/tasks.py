@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.ethereum.chain import Chain, NodeError
 from marketplace.ethereum.tokens import Token
 from marketplace.protocol.messages import Manifest
@@ -20,31 +20,33 @@ from trainer.round.verdict import Verdict
 T = TypeVar("T")
 
 
-def listing(library: Library, *, state: str | None = None, limit: int = 20, before: int | None = None) -> list[Any]:
+def listing(
+    task_files: TaskFiles, *, state: str | None = None, limit: int = 20, before: int | None = None
+) -> list[Any]:
     """The newest tasks first, from the one numbered just under `before`."""
-    market = library.market
+    market = task_files.market
     end = min(before or 2**63, market.index.count() + 1)
     numbers: Any = range(end - 1, 0, -1)
     if state:
         known = market.index.tasks_with(CLOSING_EVENTS[state]) if state in CLOSING_EVENTS else market.index.unclosed()
         numbers = (number for number in reversed(known) if number < end)
     tasks = (task for task in map(market.task, numbers) if state in (None, task.state))
-    return summaries(library, itertools.islice(tasks, limit))
+    return summaries(task_files, itertools.islice(tasks, limit))
 
 
-def summaries(library: Library, tasks: Iterable[Task]) -> list[dict[str, Any]]:
+def summaries(task_files: TaskFiles, tasks: Iterable[Task]) -> list[dict[str, Any]]:
     with ThreadPoolExecutor(16) as threads:  # a manifest that nobody hosts costs a wait
-        return list(threads.map(lambda task: summary(library, task), tasks))
+        return list(threads.map(lambda task: summary(task_files, task), tasks))
 
 
-def summary(library: Library, task: Task) -> dict[str, Any]:
-    terms, decisions, manifest = task.terms, task.decisions, manifest_of(library, task)
+def summary(task_files: TaskFiles, task: Task) -> dict[str, Any]:
+    terms, decisions, manifest = task.terms, task.decisions, manifest_of(task_files, task)
     return {
         "id": task.id,
         "title": manifest and manifest.title,
         "state": task.state,
         "buyer": terms.buyer,
-        "token": token_record(library.market.chain, terms.token),
+        "token": token_record(task_files.market.chain, terms.token),
         "budget": task.budget,
         "guaranteed": task.budget * terms.guaranteed // BASIS_POINTS,
         "rounds_decided": max(len(decisions) - 1, 0),
@@ -61,14 +63,14 @@ def summary(library: Library, task: Task) -> dict[str, Any]:
     }
 
 
-def detail(library: Library, task: Task) -> dict[str, Any]:
-    terms, manifest = task.terms, manifest_of(library, task)
+def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
+    terms, manifest = task.terms, manifest_of(task_files, task)
     spec = manifest.spec if manifest else None
     under_way = task.phase in (Phase.TRAINING, Phase.DECIDING, Phase.OVERDUE)
-    played = [each for each in task.rounds if each.decision or each.posts or each.motions or under_way]
+    played = [each for each in task.rounds if each.decision or each.posts or each.candidates or under_way]
     with ThreadPoolExecutor(16) as threads:
-        history = list(threads.map(lambda each: round_record(library, task, each), played))
-    return summary(library, task) | {
+        history = list(threads.map(lambda each: round_record(task_files, task, each), played))
+    return summary(task_files, task) | {
         "waiting_for": waiting_for(task),
         "awaited": _awaited(task),
         "deadline": task.progress.deadline(task.now),
@@ -93,8 +95,8 @@ def detail(library: Library, task: Task) -> dict[str, Any]:
     }
 
 
-def round_record(library: Library, task: Task, played: Round) -> dict[str, Any]:
-    (score, left_out), decision = _outcome(library, task, played), played.decision
+def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, Any]:
+    (score, left_out), decision = _outcome(task_files, task, played), played.decision
     return {
         "round": played.number,
         "decided": decision is not None,
@@ -104,8 +106,8 @@ def round_record(library: Library, task: Task, played: Round) -> dict[str, Any]:
         "posted": sorted(played.posts),
         "left_out": dict(left_out),
         "votes": [
-            {"proposer": motion.proposer, "voters": list(motion.copies), "stands": motion is decision}
-            for motion in played.motions
+            {"proposer": candidate.proposer, "voters": list(candidate.copies), "stands": candidate is decision}
+            for candidate in played.candidates
         ],
         "faulty": sorted(played.faulty),
     }
@@ -127,7 +129,7 @@ def waiting_for(task: Task) -> str:
         case Phase.TRAINING:
             return f"updates in round {number} ({progress.posted} of {progress.per_round} posted)"
         case Phase.DECIDING:
-            votes = max((len(motion.copies) for motion in task.round.standing), default=0)
+            votes = max((len(candidate.copies) for candidate in task.round.standing), default=0)
             return f"the decision {f'of round {number}' if number else 'to open'} ({votes} of {terms.quorum} votes)"
         case Phase.CLOSED:
             unclaimed = len(task.unclaimed)
@@ -143,13 +145,13 @@ def token_record(chain: Chain, address: str) -> dict[str, Any]:
         return Token(address, "base units", 0)._asdict()
 
 
-def manifest_of(library: Library, task: Task) -> Manifest | None:
-    return _if_readable(lambda: library.manifest(task))
+def manifest_of(task_files: TaskFiles, task: Task) -> Manifest | None:
+    return _if_readable(lambda: task_files.manifest(task))
 
 
-def verdict_of(library: Library, task: Task, played: Round) -> Verdict | None:
+def verdict_of(task_files: TaskFiles, task: Task, played: Round) -> Verdict | None:
     decision = played.decision
-    return _if_readable(lambda: library.report(task, decision).verdict) if decision else None
+    return _if_readable(lambda: task_files.report(task, decision).verdict) if decision else None
 
 
 def _if_readable(read: Callable[[], T]) -> T | None:
@@ -159,13 +161,13 @@ def _if_readable(read: Callable[[], T]) -> T | None:
         return None
 
 
-def _outcome(library: Library, task: Task, played: Round) -> tuple[float | None, list[Any]]:
+def _outcome(task_files: TaskFiles, task: Task, played: Round) -> tuple[float | None, list[Any]]:
     """A round's score, and the seats that it left out with the reasons. They are kept, as a report can be megabytes."""
     if played.decision is None:
         return None, []
-    index, name = library.market.index, f"outcome/1/{played.decision.proposal.report.hex()}"
+    index, name = task_files.market.index, f"outcome/1/{played.decision.proposal.report.hex()}"
     if (stored := index.recall(name)) is None:
-        if (verdict := verdict_of(library, task, played)) is None:
+        if (verdict := verdict_of(task_files, task, played)) is None:
             return None, []
         unused = sorted(verdict.findings.keys() - verdict.coefficients.keys())
         reasons = [(seat, verdict.refusals.get(seat) or ", ".join(verdict.findings[seat])) for seat in unused]

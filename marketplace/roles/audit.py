@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nacl.public import PrivateKey
 
 from marketplace.client.ipfs import Missing
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.protocol.errors import Unavailable
-from marketplace.protocol.task_state import Motion, Round, Task
+from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.roles.aggregator.verifier import Referee
+    from marketplace.roles.aggregator.verifier import Verifier
 
 HOLDS, FAILS, UNCHECKED = "holds", "fails", "unchecked"
 FETCH_TIME = 600
@@ -26,10 +26,10 @@ class Check(NamedTuple):
     reason: str | None = None
 
 
-def audit(library: Library, task: Task, key: PrivateKey | None = None, device: str = "cpu") -> dict[str, Any]:
+def audit(task_files: TaskFiles, task: Task, key: PrivateKey | None = None, device: str = "cpu") -> dict[str, Any]:
     """`key` is that of a member of the task's committee."""
-    replay = Replay(library, task, key, device) if key else None
-    checks = list(_checks(library, task, replay))
+    replay = Replay(task_files, task, key, device) if key else None
+    checks = list(_checks(task_files, task, replay))
     failure = next((check for check in checks if check.result == FAILS), None)
     return {
         "task": task.id,
@@ -41,11 +41,11 @@ def audit(library: Library, task: Task, key: PrivateKey | None = None, device: s
     }
 
 
-def _checks(library: Library, task: Task, replay: "Replay | None") -> Iterator[Check]:
-    check, halted = partial(_check, library, task), False
+def _checks(task_files: TaskFiles, task: Task, replay: "Replay | None") -> Iterator[Check]:
+    check, halted = partial(_check, task_files, task), False
     for played, decision in zip(task.rounds, task.decisions, strict=False):
         yield check(played.number, "votes", partial(votes, task, played, decision))
-        yield check(played.number, "report", partial(report, library, task, played, decision))
+        yield check(played.number, "report", partial(report, task_files, task, played, decision))
         if replay and halted:
             yield Check(played.number, "replay", UNCHECKED, "it builds on a round that could not be confirmed")
         elif replay:
@@ -58,11 +58,11 @@ def _checks(library: Library, task: Task, replay: "Replay | None") -> Iterator[C
         yield check(None, "payouts", partial(payouts, task))
 
 
-def _check(library: Library, task: Task, number: int | None, name: str, fault: Callable[[], str | None]) -> Check:
+def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fault: Callable[[], str | None]) -> Check:
     try:
         reason = fault()
     except Missing as error:
-        if library.market.clock() > (library.market.kept_until(task) or float("inf")):
+        if task_files.market.clock() > (task_files.market.kept_until(task) or float("inf")):
             return Check(number, name, UNCHECKED, "its files are past the time for which they were to be kept")
         reason = str(error)
     except Unavailable as error:
@@ -72,7 +72,7 @@ def _check(library: Library, task: Task, number: int | None, name: str, fault: C
     return Check(number, name, FAILS if reason else HOLDS, reason)
 
 
-def votes(task: Task, played: Round, decision: Motion) -> str | None:
+def votes(task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     if strangers := decision.copies.keys() - set(task.members):
         return f"{min(strangers)} voted and is no member"
     if len(decision.copies) < task.terms.quorum:
@@ -82,9 +82,9 @@ def votes(task: Task, played: Round, decision: Motion) -> str | None:
     return None
 
 
-def report(library: Library, task: Task, played: Round, decision: Motion) -> str | None:
+def report(task_files: TaskFiles, task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     """The library hands out a report only if its digest, best score and points are those on chain."""
-    found = library.report(task, decision)
+    found = task_files.report(task, decision)
     verdict, drawn = found.verdict, set(task.drawn(played.number))
     if unposted := verdict.coefficients.keys() - played.posts.keys():
         return f"it uses an update of seat {min(unposted)}, which posted none"
@@ -153,33 +153,33 @@ def _finished(task: Task) -> bool:
 class Replay:
     """Judges each decision as a member does before it endorses one."""
 
-    def __init__(self, library: Library, task: Task, key: PrivateKey, device: str) -> None:
+    def __init__(self, task_files: TaskFiles, task: Task, key: PrivateKey, device: str) -> None:
         self.doubts: list[str] = []
-        self._library, self._task, self._key, self._device = library, task, key, device
-        self._referee: Referee | None = None
+        self._task_files, self._task, self._key, self._device = task_files, task, key, device
+        self._verifier: Verifier | None = None
 
-    def round(self, played: Round, decision: Motion) -> str | None:
-        from marketplace.roles.aggregator.verifier import Referee
+    def round(self, played: Round, decision: ProposalWithVotes) -> str | None:
+        from marketplace.roles.aggregator.verifier import Verifier
 
         task = self._task
-        referee = self._referee = self._referee or Referee(self._library, task, self._key, self._device)
-        if objection := referee.objection(task, played, decision):
+        verifier = self._verifier = self._verifier or Verifier(self._task_files, task, self._key, self._device)
+        if objection := verifier.objection(task, played, decision):
             return objection
         # Only now, for what is readable today proves nothing: a seller may have kept its file from the voters.
-        inbox, refusals = referee.inbox(task, played), self._library.report(task, decision).verdict.refusals
+        inbox, refusals = verifier.inbox(task, played), self._task_files.report(task, decision).verdict.refusals
         if refusals.keys() & played.posts.keys():
             inbox.gather(FETCH_TIME, patient=False)
         self.doubts += [
             f"round {played.number} left out seat {seat} ({refusals[seat]}), whose update this member can read"
             for seat in sorted(inbox.direct & refusals.keys())
         ]
-        referee.apply(task, played)
+        verifier.apply(task, played)
         return None
 
     def delivery(self) -> None:
         """Raises unless the voters' copies hold the models that the last decision names."""
-        library, task, key = self._library, self._task, self._key
-        initial = library.initial_model(task, key)
-        library.model(task, key, initial)
-        if library.report(task, task.decisions[-1]).best:
-            library.model(task, key, initial, best=True)
+        task_files, task, key = self._task_files, self._task, self._key
+        initial = task_files.initial_model(task, key)
+        task_files.model(task, key, initial)
+        if task_files.report(task, task.decisions[-1]).best:
+            task_files.model(task, key, initial, best=True)

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from marketplace.client.session import Party, check_recipient, closing, owed
+from marketplace.client.session import Session, check_recipient, closing, owed
 from marketplace.home import keystore
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
@@ -62,8 +62,13 @@ class Daemon(ABC):
     enrolment: str  # the event by which this role takes part
     unhurried: frozenset[str] = frozenset()  # events that ask nothing of this role at once
 
-    def __init__(self, party: Party, pay_to: str | None = None) -> None:
-        self.party, self.market, self.library, self.address = party, party.market, party.library, party.address
+    def __init__(self, session: Session, pay_to: str | None = None) -> None:
+        self.session, self.market, self.task_files, self.address = (
+            session,
+            session.market,
+            session.task_files,
+            session.address,
+        )
         self._pay_to = keystore.address_of(pay_to, self.market.chain.folder) if pay_to else None
         if self._pay_to:
             check_recipient(self.market, self.market.chain.profile.token, self._pay_to)
@@ -95,7 +100,7 @@ class Daemon(ABC):
 
     def release(self, task: Task) -> None:
         """Unpin a task's files, once their time is over."""
-        self.library.release(task)
+        self.task_files.release(task)
 
     def run(self) -> None:
         """Serve until `stop`."""
@@ -108,9 +113,9 @@ class Daemon(ABC):
                 pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # a quiet chain is asked less
                 try:
                     if tip is None:
-                        self.party.catch_up()
+                        self.session.catch_up()
                         log.info("%s is watching the market at %s", self.address, self.market.address)
-                    sent = count != (count := self.party.sent)
+                    sent = count != (count := self.session.sent)
                     if changed := tip != (tip := self.market.refresh(0 if sent else pause)):
                         changed_at = time.monotonic()
                     if changed or stirred or problem or self.market.clock() >= self._next_wake():
@@ -152,7 +157,7 @@ class Daemon(ABC):
             threads.submit(self._attempt, number, watch)
 
     def _attempt(self, number: int, watch: Watch) -> None:
-        sent, wake_at, deadline = self.party.sent, NEVER, None
+        sent, wake_at, deadline = self.session.sent, NEVER, None
         try:
             task = self.market.pass_deadline(self.market.task(number))
             deadline = task.progress.deadline(task.now)
@@ -164,8 +169,8 @@ class Daemon(ABC):
             watch.failures, watch.problem = watch.failures + 1, str(error)
             wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 8), LONGEST_RETRY)
         watch.stepped_at = self.market.clock()
-        if self.party.sent != sent:
-            watch.after_block, wake_at = self.party.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
+        if self.session.sent != sent:
+            watch.after_block, wake_at = self.session.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
         watch.wake_at = min(wake_at, max(deadline, watch.stepped_at + 1) if deadline else NEVER)
         watch.busy = False
         self._stirred.set()
@@ -183,7 +188,7 @@ class Daemon(ABC):
             return self.work(task)
         if (turn := task.closable_since + self.rank(task) * grace(task)) > self.market.clock():
             return turn
-        self.party.send(closing(self.market, task))
+        self.session.send(closing(self.market, task))
         log.info("task %d: %s", task.id, "settled" if task.decisions else "cancelled")
         return NEVER
 
@@ -198,7 +203,7 @@ class Daemon(ABC):
     def collect(self, task: Task) -> float:
         self.forget(task)
         if owed(task, self.address):
-            amount = self.party.claim(task, self._pay_to)
+            amount = self.session.claim(task, self._pay_to)
             log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
             return NEVER
         if (until := self.market.kept_until(task) or 0) > self.market.clock():

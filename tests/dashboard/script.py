@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from marketplace.client.session import claiming, closing
 from marketplace.devnet import genesis
 from marketplace.ethereum.abi import checksummed, erc20
-from marketplace.protocol.messages import Copy, Report, proposal_of
+from marketplace.protocol.messages import Report, VoterFiles, proposal_of
 from tests.trading import Trade
 from trainer.round.verdict import ALL_POINTS, WHOLE, Statement, Verdict
 
@@ -87,8 +87,8 @@ class Script(Trade):
         """As the member at this place of the committee. Returns what an endorsement repeats."""
         task, report = self.task(number), Report(verdict=outcome, model=WORD)
         text = report.encode().decode()
-        file = self.library.put(task.terms, Copy(report=text, model=WORD).encode())
-        metric = self.library.manifest(task).spec.metric
+        file = self.task_files.put(task.terms, VoterFiles(report=text, model=WORD).encode())
+        metric = self.task_files.manifest(task).spec.metric
         proposal = proposal_of(text, report, metric, len(task.seats) if task.round.number else 0)
         vote = (number, (task.progress.history, *proposal), file)
         self.send(task.terms.committee[place], self.market.contract("propose", *vote))

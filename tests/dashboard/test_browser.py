@@ -16,7 +16,7 @@ from tests.dashboard.script import strangers, verdict
 from tests.trading import PATIENCE, TOKEN
 from trainer import models
 from trainer.data.recipe import Recipe
-from trainer.higas.records import Figures, Measures, Reward
+from trainer.higas.records import Measures, Reward, SelfReportedScores
 from trainer.higas.settings import HigasSettings
 from trainer.models.settings import ModelSettings
 
@@ -91,29 +91,29 @@ def troubled(script, first):
 @pytest.fixture(scope="module")
 def federation(script, first):
     """A settled Hi-GAS task. Its two companies get 75% and 25%, and the first has allotted to two stations."""
-    manifest, settings = script.library.manifest(first), HigasSettings(forecast_price=1)
+    manifest, settings = script.task_files.manifest(first), HigasSettings(forecast_price=1)
     recipe = {"inputs": "table", "target": "use", "numbers": ["use", *"abcdefg"], "time": ["time"], "step": "1h"}
     recipe = Recipe.parse(recipe | {"horizon": 1, "scaling": "buyer", "train_until": "2024-01-01"}, "a recipe")
     graph, _ = models.create(ModelSettings(architecture="linear"), recipe, script.folder)
     spec = manifest.spec.model_copy(update={"metric": "wape", "recipe": recipe, "graph": graph, "higas": settings})
-    file = script.library.put(first.terms, manifest.model_copy(update={"spec": spec}).encode())
+    file = script.task_files.put(first.terms, manifest.model_copy(update={"spec": spec}).encode())
     number = script.offer(
         first, manifest=file, rounds=1, target=0, guaranteed=10_000, min_sellers=2, max_sellers=2, per_round=2
     )
-    company, other = script.party("seller-2"), strangers(1)[0]
+    company, other = script.session("seller-2"), strangers(1)[0]
     payee = split.deploy(company, script.task(number), settings, STATIONS)
     script.open(number, [company.address, other], payees=[payee, other])
     script.post(number)
 
     alone, together = ({"accuracy": 1 - wape, "wape": wape, "r2": 0.5} for wape in (0.2, 0.125))
-    figures = Figures(rows=8760, correlation=0.5, alone=alone, together=together)
+    figures = SelfReportedScores(rows=8760, correlation=0.5, alone=alone, together=together)
     rewards = {seat: Reward(counted=True, data=0.25, shapley=part) for seat, part in enumerate((0.5, 0))}
     paid = {"points": {0: 7_500_000, 1: 2_500_000}, "figures": {0: figures, 1: figures}, "rewards": rewards}
     script.decide(number, verdict(0.125).model_copy(update=paid))
     task = script.close(number)
     measures = Measures(company=figures, stations={0: figures, 1: figures}, values={0: 0.1}, notes={1: REASON})
     company.send(
-        split.Split.of(script.market, task, 0).allotting({0: 1}, script.library.put(task.terms, measures.encode()))
+        split.Split.of(script.market, task, 0).allotting({0: 1}, script.task_files.put(task.terms, measures.encode()))
     )
     return task
 

@@ -13,7 +13,7 @@ from marketplace.cli import fedmarket
 from marketplace.cli.reading import OPTIONS
 from trainer.base.errors import InputError
 from trainer.data.source import Reading
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 
 TABLE = "id,a,colour,y\n1,1.5,red,=no\n2,2.5,blue,yes\n3,,red,yes\n4,5,red,\n"
 CLASSES = """version = 1
@@ -55,7 +55,7 @@ def result(*arguments):
 def fetched(save):
     def make(task, rows=TABLE):
         save(rows, "validation.csv")
-        job = Job.from_file(save(task, "task.toml"))
+        job = ValidationBundle.from_file(save(task, "task.toml"))
         return job, save(job.checkpoint.dumps(), "model.safetensors")
 
     return make

@@ -6,7 +6,7 @@ import tomlkit
 
 from trainer.base.errors import InputError
 from trainer.round import transitions as rounds
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.workflows.draft import draft
 
 ROWS = 300
@@ -29,9 +29,9 @@ def drafted(tmp_path):
         found = draft(out, data, **options)
         out.parent.mkdir(exist_ok=True)
         out.write_text(tomlkit.dumps(found.document), encoding="utf-8")
-        state = rounds.start(Job.from_file(out))
+        state = rounds.start(ValidationBundle.from_file(out))
         assert state.baseline == found.baseline
-        gain = state.judge.metric.signed(found.target - found.baseline)
+        gain = state.scorer.metric.signed(found.target - found.baseline)
         assert rounds.noise_floor(state) < found.least_gain <= gain
         assert 0 < found.target <= (1 if found.metric == "accuracy" else found.baseline)
         return found, state.spec.recipe

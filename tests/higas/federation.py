@@ -8,7 +8,7 @@ from trainer.data.source import Source
 from trainer.higas import survey
 from trainer.higas.history import History
 from trainer.higas.site import Site
-from trainer.task.bundle import Job, TaskFile
+from trainer.task.bundle import TaskFile, ValidationBundle
 from trainer.workflows import simulation
 
 
@@ -17,7 +17,9 @@ def job_for(members, folder, test_since=None, numbers=None, **higas):
     draft = survey.draft(members, test_since=test_since)
     draft.write_validation(folder)
     draft.document["data"] |= {"numbers": numbers} if numbers else {}
-    return Job.from_task(TaskFile.parse(draft.document | {"higas": {"forecast_price": 1} | higas}, "a draft"), folder)
+    return ValidationBundle.from_task(
+        TaskFile.parse(draft.document | {"higas": {"forecast_price": 1} | higas}, "a draft"), folder
+    )
 
 
 def site_of(job, source):

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from trainer.higas import rewards, scores
-from trainer.higas.records import Accuracy, Figures, Measures
+from trainer.higas.records import Accuracy, Measures, SelfReportedScores
 from trainer.higas.settings import HigasSettings
 
 SETTINGS = HigasSettings(data_part=0.4, forecast_price=1)
@@ -13,7 +13,7 @@ SETTINGS = HigasSettings(data_part=0.4, forecast_price=1)
 
 def figures(rows, correlation, alone, together):
     alone, together = (Accuracy(accuracy=each, wape=1 - each, r2=0) for each in (alone, together))
-    return Figures(rows=rows, correlation=correlation, alone=alone, together=together)
+    return SelfReportedScores(rows=rows, correlation=correlation, alone=alone, together=together)
 
 
 def test_tables_2_and_3_follow_from_their_inputs():
@@ -51,7 +51,7 @@ def test_eq_7_to_11():
     alone, together = scores.accuracy(local, usage), scores.accuracy(joint, usage)
     assert (alone.accuracy, together.accuracy) == approx((1 / 2, 19 / 20))
     assert (alone.wape, together.wape, together.r2) == approx((45 / 40, 5 / 40, 1 - 25 / 600))
-    assert Figures(rows=4, correlation=1, alone=alone, together=together).increment == approx(9 / 20)
+    assert SelfReportedScores(rows=4, correlation=1, alone=alone, together=together).increment == approx(9 / 20)
 
 
 def test_eq_4_5_and_12_to_16_for_companies():

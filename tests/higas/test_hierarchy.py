@@ -220,8 +220,8 @@ def test_every_token_leaves_whoever_went_silent(settled):
 )
 def test_a_station_gives_nothing_unless_the_chain_secures_its_part(world, simulated, monkeypatch, trick, words):
     number = world.publish(world.publish_with(min_sellers=1, max_sellers=2, per_round=1, stake=0))
-    company, task = world.party("seller-1"), world.task(number)
-    _, settings = terms_of(world.library, task)
+    company, task = world.session("seller-1"), world.task(number)
+    _, settings = terms_of(world.task_files, task)
     roster = [world.address[A], "0x" + "1" * 40][: 1 + (trick == "stranger")]
     with monkeypatch.context() as patch:
         if trick == "other code":
@@ -232,11 +232,11 @@ def test_a_station_gives_nothing_unless_the_chain_secures_its_part(world, simula
         settings = settings.model_copy(update={"stations_part": 0.29 if trick == "small part" else 0.3})
         payee = company.address if trick == "no split" else splits.deploy(company, task, settings, roster)
         assert trick == "no split" or payee == splits.deploy(company, task, settings, roster)
-    leaves = [seller_leaf(seller) for seller in world.library.manifest(task).allowed]
+    leaves = [seller_leaf(seller) for seller in world.task_files.manifest(task).allowed]
     path = proof(leaves, leaves.index(seller_leaf(company.address)))
     company.send(world.market.contract("join", task.terms, company.key, payee, path))
     station = Station(
-        world.party(A), number, company.address, simulated[0].stations[0].source, endpoint=Endpoint("127.0.0.1", 0)
+        world.session(A), number, company.address, simulated[0].stations[0].source, endpoint=Endpoint("127.0.0.1", 0)
     )
     with pytest.raises(InputError, match=words):
         station.work(world.task(number))

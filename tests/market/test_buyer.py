@@ -62,7 +62,7 @@ def test_a_short_allow_list_is_all_the_seats(trade):
 
 
 def test_claim_leaves_alone_a_task_in_which_a_stranger_named_the_account(trade):
-    task, stranger = trade.task(trade.publish(stake=1)), trade.party("seller-1")
+    task, stranger = trade.task(trade.publish(stake=1)), trade.session("seller-1")
     joining = ("join", task.terms, stranger.key, trade.address["seller-2"], [])
     stranger.send(trade.market.contract(*joining, deposit=(task.terms.token, TOKEN)))
     trade.run("task", "cancel", task.id, *BUYER)

@@ -13,7 +13,7 @@ from marketplace.home import profile as profiles
 from marketplace.roles.daemon import Declined
 from marketplace.roles.seller.daemon import Seller
 from marketplace.roles.seller.policy import Policy
-from marketplace.roles.seller.privacy_ledger import Ledger
+from marketplace.roles.seller.privacy_ledger import PrivacyLedger
 from tests.trading import MEMBERS, TOKEN, Trade, blobs
 from trainer.base.errors import InputError
 from trainer.training.privacy import Budget, Privacy
@@ -30,7 +30,7 @@ def policy_file(trade, name="policy.toml", **settings):
 @pytest.fixture(scope="module")
 def idle(anvil, tmp_path_factory):
     with Trade(anvil, tmp_path_factory.mktemp("seller")) as trade:
-        trade.party("buyer").register()
+        trade.session("buyer").register()
         np.savez(trade.folder / "wide.npz", x=np.zeros((9, 20)), y=np.arange(9) % 3)
         yield trade
 
@@ -61,7 +61,7 @@ SLOW = {"training": {"epochs": 100, "batch_size": 1}}
 def test_it_declines_and_says_why(idle, policy, market, words):
     task = idle.task(idle.publish(**market))
     with pytest.raises(Declined, match=words):
-        Seller(idle.party("seller-1"), Policy.from_file(policy_file(idle, **policy))).enrol(task)
+        Seller(idle.session("seller-1"), Policy.from_file(policy_file(idle, **policy))).enrol(task)
     assert not idle.task(task.id).seats
 
 
@@ -93,7 +93,7 @@ def test_a_seat_keeps_the_rows_and_the_privacy_that_it_joined_with(idle):
     private, bare = {"path": "seller-1.npz", "privacy": {"epsilon": 100}}, {"path": "seller-1.npz"}
 
     def seller(*data):
-        return Seller(idle.party("seller-1"), Policy.from_file(policy_file(idle, data=list(data))))
+        return Seller(idle.session("seller-1"), Policy.from_file(policy_file(idle, data=list(data))))
 
     task = idle.task(idle.publish())
     seller(private).enrol(task)
@@ -142,7 +142,7 @@ def test_one_daemon_serves_two_data_sets_through_another_node_and_pays_elsewhere
 
 def test_a_round_that_fails_spends_no_privacy(trade):
     policy = Policy.from_file(policy_file(trade, data=[{"path": "seller-1.npz", "privacy": {"epsilon": 100}}]))
-    seller, task = Seller(trade.party("seller-1"), policy), trade.task(trade.publish())
+    seller, task = Seller(trade.session("seller-1"), policy), trade.task(trade.publish())
     seller.enrol(task)
     trade.start_all(*MEMBERS[:2], "seller-2", "seller-3")
     trade.until(lambda: (now := trade.task(task.id)).progress.seats == 3 and len(now.members) == 2)
@@ -150,9 +150,9 @@ def test_a_round_that_fails_spends_no_privacy(trade):
     trade.until(lambda: trade.task(task.id).decisions)
     with mock.patch.object(seller, "train", side_effect=MemoryError), pytest.raises(MemoryError):
         seller.work(trade.task(task.id))
-    assert Ledger(trade.home).budget(policy.data[0]) == Budget()
+    assert PrivacyLedger(trade.home).budget(policy.data[0]) == Budget()
     seller.work(trade.task(task.id))
-    assert Ledger(trade.home).budget(policy.data[0]) != Budget()
+    assert PrivacyLedger(trade.home).budget(policy.data[0]) != Budget()
 
 
 def test_a_privacy_budget_holds_across_tasks_and_restarts(trade):
@@ -169,6 +169,8 @@ def test_a_privacy_budget_holds_across_tasks_and_restarts(trade):
     trade.until(lambda: "round 2 is skipped" in trade.log("seller-1"))
     task, seat = trade.task(number), trade.task(number).seat_of(trade.address["seller-1"])
     assert seat in task.rounds[1].posts and seat not in task.rounds[2].posts
-    assert Ledger(trade.home).budget(Policy.from_file(path).data[0]).spent(noisy.delta) == pytest.approx(limit, 0.002)
+    assert PrivacyLedger(trade.home).budget(Policy.from_file(path).data[0]).spent(noisy.delta) == pytest.approx(
+        limit, 0.002
+    )
     trade.publish()
     trade.until(lambda: "declined: seller-1.npz: its privacy budget is spent" in trade.log("seller-1"))

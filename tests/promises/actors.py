@@ -7,9 +7,9 @@ import pickle
 import torch
 
 from marketplace.protocol import envelope
-from marketplace.protocol.messages import Copy, proposal_of
+from marketplace.protocol.messages import VoterFiles, proposal_of
 from marketplace.protocol.terms import ZERO_ADDRESS
-from marketplace.roles.aggregator.verifier import Referee
+from marketplace.roles.aggregator.verifier import Verifier
 from trainer import data
 from trainer.data.source import Source
 from trainer.task import update
@@ -30,33 +30,33 @@ class Canary:
 
 class HandSeller:
     def __init__(self, rig, name):
-        self.rig, self.name, self.party = rig, name, rig.party(name)
-        self.library, self.market = self.party.library, self.party.market
+        self.rig, self.name, self.session = rig, name, rig.session(name)
+        self.task_files, self.market = self.session.task_files, self.session.market
 
     def join(self, task):
         terms = task.terms
-        arguments = (terms, self.party.key, ZERO_ADDRESS, [])
-        self.party.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
+        arguments = (terms, self.session.key, ZERO_ADDRESS, [])
+        self.session.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
 
     def train(self, task):
-        key = self.party.account.box_key
-        model = self.library.model(task, key, self.library.initial_model(task, key))
+        key = self.session.account.box_key
+        model = self.task_files.model(task, key, self.task_files.initial_model(task, key))
         rows = data.load(Source(path=self.rig.folder / f"{self.name}.npz"), model.spec.recipe, model.statistics)
         return update.train(model, rows, seed=task.round.number)
 
     def seal(self, task, payload=None, readers=None):
         """The ciphertext and the digest of this payload, or of an honest update."""
         payload = payload or self.train(task).dumps()
-        label = self.library.labels.update(task.id, task.round.number, self.party.address)
+        label = self.task_files.labels.update(task.id, task.round.number, self.session.address)
         readers = [self.market.key_of(member) for member in readers or task.terms.committee]
         return envelope.seal(label, payload, readers), envelope.digest(label, payload)
 
     def announce(self, task, file, digest):
-        self.party.send(self.market.contract("post", task.id, task.round.number, file, digest))
+        self.session.send(self.market.contract("post", task.id, task.round.number, file, digest))
 
     def post(self, task, payload=None, readers=None):
         sealed, digest = self.seal(task, payload, readers)
-        self.announce(task, self.library.put(task.terms, sealed), digest)
+        self.announce(task, self.task_files.put(task.terms, sealed), digest)
 
     def post_changed(self, task, change):
         honest = self.train(task)
@@ -88,7 +88,7 @@ BAD_POSTS = {
     "folder": (_post_folder, "not a file"),
     "pickle": (lambda s, task: s.post(task, pickle.dumps(Canary(s.rig.folder / "unpickled"))), "safetensors"),
     "surrogate": (_post_surrogate, "safetensors"),
-    "wrong digest": (lambda s, t: s.announce(t, s.library.put(t.terms, s.seal(t)[0]), NOWHERE), "digest"),
+    "wrong digest": (lambda s, t: s.announce(t, s.task_files.put(t.terms, s.seal(t)[0]), NOWHERE), "digest"),
     "wrong shapes": (lambda seller, task: seller.post_changed(task, lambda each: each[1:]), "shape"),
     "NaN": (lambda seller, task: seller.post_changed(task, lambda each: each * torch.nan), "NaN"),
     "zeros": (lambda seller, task: seller.post_changed(task, torch.zeros_like), "empty"),
@@ -100,50 +100,50 @@ class HandMember:
     """It works each round out as an honest member does, and then votes as it is told."""
 
     def __init__(self, rig, name):
-        self.party = rig.party(name)
-        self.library, self.market, self.address = self.party.library, self.party.market, self.party.address
-        self._referee = None
+        self.session = rig.session(name)
+        self.task_files, self.market, self.address = self.session.task_files, self.session.market, self.session.address
+        self._verifier = None
 
     def accept(self, task):
-        self.party.send(self.market.contract("accept", task.terms, deposit=(task.terms.token, task.terms.bond)))
+        self.session.send(self.market.contract("accept", task.terms, deposit=(task.terms.token, task.terms.bond)))
 
-    def referee(self, task):
-        if self._referee is None or not self._referee.follows(task):
-            self._referee = Referee(self.library, task, self.party.account.box_key)
-        self._referee.catch_up(task)
-        self._referee.inbox(task, task.round).gather(60, patient=False)
-        return self._referee
+    def verifier(self, task):
+        if self._verifier is None or not self._verifier.follows(task):
+            self._verifier = Verifier(self.task_files, task, self.session.account.box_key)
+        self._verifier.catch_up(task)
+        self._verifier.inbox(task, task.round).gather(60, patient=False)
+        return self._verifier
 
     def truth(self, task):
-        return self.referee(task).report(task, task.round)
+        return self.verifier(task).report(task, task.round)
 
     def copy(self, task, report, *, model=None):
         """Good files for the report, which every party can read. `model` takes the place of the true one."""
-        referee, manifest = self.referee(task), self.library.manifest(task)
-        result = referee.result(task, task.round, report.verdict)
+        verifier, manifest = self.verifier(task), self.task_files.manifest(task)
+        result = verifier.result(task, task.round, report.verdict)
         readers = [*self.market.committee_keys(task), *(seat.key for seat in task.seats), manifest.buyer_key]
-        label = self.library.labels.model(task.id)
+        label = self.task_files.labels.model(task.id)
         current, best = (
-            each and self.library.put_sealed(task.terms, label, model or each, readers)
+            each and self.task_files.put_sealed(task.terms, label, model or each, readers)
             for each in (result.model, result.best)
         )
-        updates = referee.inbox(task, task.round).host(task.round.posts.keys() - report.verdict.refusals.keys())
-        return Copy(report=report.encode().decode(), model=current, best=best, updates=updates)
+        updates = verifier.inbox(task, task.round).host(task.round.posts.keys() - report.verdict.refusals.keys())
+        return VoterFiles(report=report.encode().decode(), model=current, best=best, updates=updates)
 
     def propose(self, task, report=None, copy=None):
         """`copy` is a Copy, or any bytes."""
         report = report or self.truth(task)
         seats = len(task.seats) if task.round.number else 0
-        proposal = proposal_of(report.encode().decode(), report, self.referee(task).spec.metric, seats)
+        proposal = proposal_of(report.encode().decode(), report, self.verifier(task).spec.metric, seats)
         self._vote(task, "propose", proposal, copy or self.copy(task, report))
 
-    def endorse(self, task, motion, copy=None):
-        copy = copy or self.copy(task, self.library.report(task, motion))
-        self._vote(task, "endorse", motion.proposal, copy, motion.proposer)
+    def endorse(self, task, candidate, copy=None):
+        copy = copy or self.copy(task, self.task_files.report(task, candidate))
+        self._vote(task, "endorse", candidate.proposal, copy, candidate.proposer)
 
     def _vote(self, task, function, proposal, copy, *proposer):
-        file = self.library.put(task.terms, copy if isinstance(copy, bytes) else copy.encode())
-        self.party.send(self.market.contract(function, task.id, (task.progress.history, *proposal), file, *proposer))
+        file = self.task_files.put(task.terms, copy if isinstance(copy, bytes) else copy.encode())
+        self.session.send(self.market.contract(function, task.id, (task.progress.history, *proposal), file, *proposer))
 
 
 def restated(report, **changes):
@@ -163,15 +163,15 @@ def _lie_about_the_points(liar, task):
 
 
 def _lie_about_the_model(liar, task):
-    truth, stale = liar.truth(task), liar.referee(task).state.current.dump_trained()
-    digest = envelope.digest(liar.library.labels.model(task.id), stale)
+    truth, stale = liar.truth(task), liar.verifier(task).state.current.dump_trained()
+    digest = envelope.digest(liar.task_files.labels.model(task.id), stale)
     lie = truth.model_copy(update={"model": digest, "best": truth.best and digest})
     liar.propose(task, lie, liar.copy(task, lie, model=stale))
 
 
 def _leave_out_a_seller(liar, task):
     """All else follows honestly from the claim that one file was unreadable."""
-    inbox = liar.referee(task).inbox(task, task.round)
+    inbox = liar.verifier(task).inbox(task, task.round)
     hidden = inbox.updates.pop(seat := min(inbox.updates))
     liar.propose(task)
     inbox.updates[seat] = hidden

@@ -7,7 +7,7 @@ import resource
 import psutil
 
 from marketplace.demo.stage import prepare_processes
-from marketplace.protocol.messages import MAX_VALUES, Copy, Manifest, Report, proposal_of
+from marketplace.protocol.messages import MAX_VALUES, Manifest, Report, VoterFiles, proposal_of
 from trainer.base.errors import InputError
 from trainer.task.update import Update
 
@@ -89,7 +89,7 @@ def read_report(raw, spec):
 
 
 def read_copy(raw, spec):
-    return read_report(Copy.parse(raw, "the copy").report.encode(), spec)
+    return read_report(VoterFiles.parse(raw, "the copy").report.encode(), spec)
 
 
 def read_update(raw, spec):

@@ -168,7 +168,7 @@ class Rig(Trade):
     def claim_rest(self, number):
         """For the parties that run no daemon."""
         for name in self.address.keys() - self.processes.keys():
-            self.party(name).claim(self.task(number))
+            self.session(name).claim(self.task(number))
 
     def unaccounted(self, *numbers):
         """Base units left in the contracts, or held by another party than the tasks' events give them to."""

@@ -29,9 +29,9 @@ def trade(rig, moves, *, silent=(), close=True, **market):
             rig.skip(10 * DAY)
         (move or HandMember.propose)(members[0], rig.task(number))
         task = rig.task(number)
-        motion = task.round.motions[-1]
-        members[1].endorse(task, motion, rig.library.storage.get(motion.copies[motion.proposer], 2**20))
-    return rig.party("buyer").close_and_confirm(rig.task(number)) if close else rig.task(number)
+        candidate = task.round.candidates[-1]
+        members[1].endorse(task, candidate, rig.task_files.storage.get(candidate.copies[candidate.proposer], 2**20))
+    return rig.session("buyer").close_and_confirm(rig.task(number)) if close else rig.task(number)
 
 
 def failure(rig, task, *options):
@@ -113,7 +113,7 @@ def test_a_readable_update_that_was_left_out_is_put_in_doubt(module_rig):
 
 
 def test_lost_stakes_lost_bonds_and_cancelling_are_worked_out_as_the_contract_does(module_rig):
-    rig, buyer = module_rig, module_rig.party("buyer")
+    rig, buyer = module_rig, module_rig.session("buyer")
     task = trade(rig, [None], silent=[0], close=False, rounds=3, per_round=2)
     HandSeller(rig, rig.sellers[seat := max(task.drawn(2))]).post(task)
     rig.skip(10 * DAY)
@@ -133,7 +133,7 @@ def test_events_that_break_the_contracts_rules_fail(module_rig, honest):
     """Only a false node or another contract could tell of these."""
 
     def fails(**changes):
-        return audit.audit(module_rig.library, replace(honest, **changes))["first_failure"]["check"]
+        return audit.audit(module_rig.task_files, replace(honest, **changes))["first_failure"]["check"]
 
     first, *rest = honest.lines
     assert fails(terms=honest.terms._replace(quorum=3)) == fails(members=honest.members[1:]) == "votes"

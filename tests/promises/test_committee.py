@@ -10,8 +10,8 @@ from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller
 from tests.promises.rig import DAY, TURN
 from tests.trading import MEMBERS, TOKEN
 from trainer.base.errors import InputError
-from trainer.round.scorer import Judge
-from trainer.task.bundle import Job
+from trainer.round.scorer import Scorer
+from trainer.task.bundle import ValidationBundle
 from trainer.task.checkpoint import Checkpoint
 
 HONEST = MEMBERS[1:]
@@ -29,7 +29,7 @@ def enrol(rig, **market):
 
 def stepped_members(rig, number):
     """The other two, as daemons whose steps the test takes, to fix their order."""
-    members = [Aggregator(rig.party(name), Conditions(Trust([], rig.chain, "buyer"))) for name in HONEST]
+    members = [Aggregator(rig.session(name), Conditions(Trust([], rig.chain, "buyer"))) for name in HONEST]
     for member in members:
         member.enrol(rig.task(number))
     return members
@@ -54,7 +54,7 @@ def test_the_right_result_stands_when_a_member_lies_is_silent_or_spoils_its_copy
             truth = liar.truth(task)
             lie(liar, task)
         task = rig.decided(number, task.round.number, hurry=True)
-        assert rig.library.report(task, task.decisions[-1]) == truth
+        assert rig.task_files.report(task, task.decisions[-1]) == truth
         assert liar.address not in task.decisions[-1].copies
         assert any(objection in rig.log(name)[start:] for name, start in zip(HONEST, said, strict=True))
 
@@ -65,16 +65,20 @@ def test_the_right_result_stands_when_a_member_lies_is_silent_or_spoils_its_copy
 
     with rig.paused(HONEST[1]):
         task = post_all(rig, number, sellers)
-        (motion,) = rig.reach(number, lambda task: task.round.motions, hurry=True).round.motions
+        (candidate,) = rig.reach(number, lambda task: task.round.candidates, hurry=True).round.candidates
         spoiled = liar.copy(task, truth := liar.truth(task)).model_copy(update={"model": NOWHERE, "best": NOWHERE})
-        liar.endorse(task, motion, spoiled)
+        liar.endorse(task, candidate, spoiled)
     rig.skip(3 * TURN)
     rig.finish(number)
 
     shutil.rmtree(rig.home / "cache")
     rig.run("task", "fetch", number, "--account", "buyer")
     fetched = Checkpoint.loads((rig.folder / "model.safetensors").read_bytes())
-    assert Judge(Job.from_file(rig.folder / "task.toml")).score(fetched).value == truth.verdict.best_score > 0.85
+    assert (
+        Scorer(ValidationBundle.from_file(rig.folder / "task.toml")).score(fetched).value
+        == truth.verdict.best_score
+        > 0.85
+    )
     history = rig.run("task", "show", number, "--json")["history"]
     assert [played["faulty"] for played in history[1:5]] == [[liar.address]] * 4
     rig.claim_rest(number)
@@ -89,7 +93,7 @@ def test_votes_that_cross_beside_a_twin_with_a_spoiled_copy_still_reach_a_quorum
     stale = rig.task(number)
     for member in members:
         member.work(stale)
-    assert [len(motion.copies) for motion in rig.task(number).round.motions] == [1, 1, 1]
+    assert [len(candidate.copies) for candidate in rig.task(number).round.candidates] == [1, 1, 1]
     members[0].work(rig.task(number))
     rig.skip(TURN)
     members[0].work(rig.task(number))
@@ -97,7 +101,7 @@ def test_votes_that_cross_beside_a_twin_with_a_spoiled_copy_still_reach_a_quorum
 
 
 def test_without_the_least_gain_the_buyer_spends_no_budget_and_reads_no_model(rig):
-    baseline = Judge(Job.from_file(rig.task_file())).baseline.value
+    baseline = Scorer(ValidationBundle.from_file(rig.task_file())).baseline.value
     number, _, sellers = enrol(rig, rounds=1, least_gain=0.99 - baseline)
     members = stepped_members(rig, number)
     for turn in range(2):
@@ -108,16 +112,16 @@ def test_without_the_least_gain_the_buyer_spends_no_budget_and_reads_no_model(ri
             member.work(rig.task(number))
     rig.run("claim", "--account", "buyer")
 
-    task, buyer = rig.task(number), rig.party("buyer").account.box_key
+    task, buyer = rig.task(number), rig.session("buyer").account.box_key
     assert task.decisions[1].proposal.best > task.decisions[0].proposal.best and any(task.decisions[1].proposal.points)
     assert rig.gain("buyer") == -task.terms.fee
     assert "nothing was bought" in rig.refusal("task", "fetch", number, "--account", "buyer")
-    initial = rig.library.initial_model(task, buyer)
-    assert rig.library.model(task, sellers[0].party.account.box_key, initial)
+    initial = rig.task_files.initial_model(task, buyer)
+    assert rig.task_files.model(task, sellers[0].session.account.box_key, initial)
     with pytest.raises(InputError, match="not encrypted to this reader"):
-        rig.library.model(task, buyer, initial)
+        rig.task_files.model(task, buyer, initial)
     with pytest.raises(InputError, match="names no best model"):
-        rig.library.model(task, buyer, initial, best=True)
+        rig.task_files.model(task, buyer, initial, best=True)
 
 
 def test_sellers_claim_with_only_their_key_after_everyone_else_has_vanished(rig, dead_port):

@@ -13,12 +13,12 @@ import torch
 from marketplace.client.ipfs import Storage
 from marketplace.devnet import Kubo
 from marketplace.protocol import envelope
-from marketplace.protocol.messages import Copy
-from marketplace.roles.aggregator.verifier import Referee
+from marketplace.protocol.messages import VoterFiles
+from marketplace.roles.aggregator.verifier import Verifier
 from tests.promises.rig import DAY, Rig
 from tests.trading import MEMBERS
 from trainer.base.errors import InputError
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.update import Update
 
@@ -82,19 +82,21 @@ def traded(devnet, tmp_path_factory):
         task = rig.finish(number)
         rig.nodes["buyer"].start()
         rig.connect("buyer")
-        rig.library.storage = rig.storages[MEMBERS[0]]
+        rig.task_files.storage = rig.storages[MEMBERS[0]]
         yield rig, task
 
 
 def copies(rig, task):
-    files = [[rig.library.storage.get(file, 2**20) for file in each.copies.values()] for each in task.decisions]
-    return [[Copy.parse(raw, "a copy") for raw in votes] for votes in files]
+    files = [[rig.task_files.storage.get(file, 2**20) for file in each.copies.values()] for each in task.decisions]
+    return [[VoterFiles.parse(raw, "a copy") for raw in votes] for votes in files]
 
 
 def test_members_with_other_threads_and_kernels_endorse_the_first_proposal(traded):
     _, task = traded
     assert len({decision.proposer for decision in task.decisions[1:]}) == 3
-    assert [[len(motion.copies) for motion in played.motions] for played in task.rounds[:-1]] == [[3]] * (ROUNDS + 1)
+    assert [[len(candidate.copies) for candidate in played.candidates] for played in task.rounds[:-1]] == [[3]] * (
+        ROUNDS + 1
+    )
 
 
 @pytest.mark.skipif(
@@ -102,24 +104,24 @@ def test_members_with_other_threads_and_kernels_endorse_the_first_proposal(trade
 )
 def test_those_members_do_compute_other_numbers(traded):
     rig, task = traded
-    referee = Referee(rig.library, task, rig.party(MEMBERS[2]).account.box_key)
+    verifier = Verifier(rig.task_files, task, rig.session(MEMBERS[2]).account.box_key)
     for played in task.rounds[:-1]:
         if played.number and played.decision.proposer == rig.address["aggregator-1"]:
             break
-        referee.apply(task, played)
-    referee.inbox(task, played).gather(60, patient=False)
-    assert referee.report(task, played).verdict != rig.library.report(task, played.decision).verdict
+        verifier.apply(task, played)
+    verifier.inbox(task, played).gather(60, patient=False)
+    assert verifier.report(task, played).verdict != rig.task_files.report(task, played.decision).verdict
 
 
 def test_each_file_opens_for_its_own_readers_alone(traded):
     rig, task = traded
-    labels, manifest = rig.library.labels, rig.library.manifest(task)
+    labels, manifest = rig.task_files.labels, rig.task_files.manifest(task)
 
     def readers(file, digest, label):
-        sealed, found = rig.library.storage.get(file, 2**24), set()
+        sealed, found = rig.task_files.storage.get(file, 2**24), set()
         for name in rig.address:
             try:
-                envelope.unseal(label, sealed, rig.party(name).account.box_key, digest)
+                envelope.unseal(label, sealed, rig.session(name).account.box_key, digest)
                 found.add(name)
             except InputError:
                 pass
@@ -132,7 +134,7 @@ def test_each_file_opens_for_its_own_readers_alone(traded):
             label = labels.update(task.id, played.number, task.seats[seat].seller)
             for file in (post.file, *(copy.updates[seat] for copy in votes)):
                 assert readers(file, post.digest, label) == set(MEMBERS)
-        report = rig.library.report(task, played.decision)
+        report = rig.task_files.report(task, played.decision)
         if report.best:
             assert all(readers(copy.best, report.best, labels.model(task.id)) == rig.address.keys() for copy in votes)
     assert report.best
@@ -140,13 +142,13 @@ def test_each_file_opens_for_its_own_readers_alone(traded):
 
 def test_no_ipfs_repository_or_chain_shows_weights_or_data(traded):
     rig, task = traded
-    key, job = rig.party(MEMBERS[0]).account.box_key, Job.from_file(rig.folder / "task.toml")
+    key, job = rig.session(MEMBERS[0]).account.box_key, ValidationBundle.from_file(rig.folder / "task.toml")
     secrets = [job.validation.x, *(np.load(rig.folder / f"{name}.npz")["x"] for name in ("validation", *rig.sellers))]
-    models = [job.checkpoint.weights, rig.library.model(task, key, job.checkpoint).weights]
+    models = [job.checkpoint.weights, rig.task_files.model(task, key, job.checkpoint).weights]
     for played in task.rounds:
         for seat, post in played.posts.items():
-            label = rig.library.labels.update(task.id, played.number, task.seats[seat].seller)
-            models.append(Update.loads(job.spec, rig.library.get_sealed(*post, label, key, 2**24)).delta)
+            label = rig.task_files.labels.update(task.id, played.number, task.seats[seat].seller)
+            models.append(Update.loads(job.spec, rig.task_files.get_sealed(*post, label, key, 2**24)).delta)
     secrets += [tensor.numpy() for weights in models for tensor in weights.values() if tensor.numel() > 100]
     pieces = {raw[at : at + 16] for raw in (each.tobytes() for each in secrets) for at in range(0, 512, 64)}
     pieces = {piece for piece in pieces if len(set(piece)) > 8} | {b'"data_offsets"'}

@@ -4,14 +4,21 @@ from random import Random
 
 import pytest
 
-from marketplace.protocol.messages import COPY_BYTES_A_SEAT, MAX_MANIFEST_BYTES, MAX_VALUES, Copy, Manifest, Report
+from marketplace.protocol.messages import (
+    COPY_BYTES_A_SEAT,
+    MAX_MANIFEST_BYTES,
+    MAX_VALUES,
+    Manifest,
+    Report,
+    VoterFiles,
+)
 from marketplace.protocol.terms import MAX_SELLERS
 from tests.promises import fuzzing
 from tests.trading import blobs
 from trainer.base.errors import InputError
 from trainer.round.state import UNPAID, WORDING
 from trainer.round.verdict import ALL_POINTS, MAX_REFUSAL, WHOLE, Finding, Statement, Verdict
-from trainer.task.bundle import Job, TaskFile
+from trainer.task.bundle import TaskFile, ValidationBundle
 from trainer.task.update import Update
 
 WORD = bytes(32)
@@ -26,14 +33,16 @@ def fullest_copy(seats, refusal="it posted nothing"):
     each["statements"] = Statement(value=number, stderr=-number, share=-number, reasons=reasons)
     by_seat = {name: dict.fromkeys(range(seats), value) for name, value in each.items()}
     report = Report(verdict=Verdict(score=0.5, best_score=0.5, **by_seat), model=WORD, best=WORD)
-    return Copy(report=report.encode().decode(), model=WORD, best=WORD, updates=dict.fromkeys(range(seats), WORD))
+    return VoterFiles(report=report.encode().decode(), model=WORD, best=WORD, updates=dict.fromkeys(range(seats), WORD))
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     settings = {"data": {"validation": str(blobs(folder / "rows.npz", 30, 0))}, "model": {"hidden": [4]}}
-    return Job.from_task(TaskFile.parse({"version": 1, "metric": "accuracy"} | settings, "the task"), folder)
+    return ValidationBundle.from_task(
+        TaskFile.parse({"version": 1, "metric": "accuracy"} | settings, "the task"), folder
+    )
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.chain import Chain
 from marketplace.ethereum.wallet import GWEI
 from marketplace.protocol.errors import Refused
-from marketplace.roles.aggregator.verifier import Referee
+from marketplace.roles.aggregator.verifier import Verifier
 from tests.promises.actors import HandMember, HandSeller
 from tests.promises.proxy import Proxy
 from tests.promises.rig import DAY
@@ -31,7 +31,7 @@ def opened(rig):
         seller.join(task)
     members[0].propose(rig.task(task.id))
     task = rig.task(task.id)
-    members[1].endorse(task, task.round.motions[0])
+    members[1].endorse(task, task.round.candidates[0])
     return rig.task(task.id), sellers
 
 
@@ -52,7 +52,7 @@ def test_a_daemon_sends_a_dropped_transaction_again_at_once_and_outlives_its_cac
 
 def test_a_key_goes_on_when_the_chain_went_back_further_than_its_journal(module_rig, monkeypatch):
     monkeypatch.setattr(wallet, "PATIENCE", 5)
-    rig, party = module_rig, module_rig.party("buyer")
+    rig, party = module_rig, module_rig.session("buyer")
     gift = erc20(rig.devnet.profile.token)("transfer", rig.address["seller-1"], 1)
     before, snapshot = rig.balance("seller-1"), rig.chain.rpc("evm_snapshot")
     for _ in range(wallet.REMEMBERED + 1):
@@ -64,7 +64,7 @@ def test_a_key_goes_on_when_the_chain_went_back_further_than_its_journal(module_
 
 def test_a_transaction_lands_though_the_one_before_it_is_dropped_meanwhile(module_rig, monkeypatch):
     monkeypatch.setattr(wallet, "PATIENCE", 10)
-    rig, party = module_rig, module_rig.party("buyer")
+    rig, party = module_rig, module_rig.session("buyer")
     gift = erc20(rig.devnet.profile.token)("transfer", rig.address["seller-1"], 1)
     before, snapshots, ask = rig.balance("seller-1"), [rig.chain.rpc("evm_snapshot")], rig.chain.rpc
     party.send(gift)
@@ -80,7 +80,7 @@ def test_a_transaction_lands_though_the_one_before_it_is_dropped_meanwhile(modul
 
 
 def test_no_offer_is_so_near_the_cap_that_it_could_not_be_raised(module_rig):
-    rig, party = module_rig, module_rig.party("buyer")
+    rig, party = module_rig, module_rig.session("buyer")
     rig.chain.rpc("anvil_setNextBlockBaseFeePerGas", hex(46 * GWEI))
     rig.chain.rpc("evm_mine")
     party.send(erc20(rig.devnet.profile.token)("approve", rig.market.address, 0))
@@ -120,11 +120,11 @@ def test_a_member_can_still_host_an_update_that_its_seller_has_withdrawn(module_
     rig, (task, sellers) = module_rig, opened(module_rig)
     sellers[0].post(task)
     task = rig.task(task.id)
-    inbox = Referee(rig.library, task, rig.party(MEMBERS[2]).account.box_key).inbox(task, task.round)
+    inbox = Verifier(rig.task_files, task, rig.session(MEMBERS[2]).account.box_key).inbox(task, task.round)
     inbox.gather(60, patient=False)
-    rig.library.release(task)
-    rig.library.storage._request("/repo/gc", decoder="none")
-    assert rig.library.storage.get(inbox.host({0})[0], 2**20)
+    rig.task_files.release(task)
+    rig.task_files.storage._request("/repo/gc", decoder="none")
+    assert rig.task_files.storage.get(inbox.host({0})[0], 2**20)
 
 
 class Flaky(Proxy):
@@ -177,7 +177,7 @@ def field(number, content):
 
 def test_a_malformed_ipfs_file_never_passes_for_an_outage_of_the_reader(module_rig):
     """A member waits an outage out, so a seller that could fake one would stop the round."""
-    node, storage = module_rig.devnet.ipfs, module_rig.library.storage
+    node, storage = module_rig.devnet.ipfs, module_rig.task_files.storage
 
     def block(unixfs, *children):
         links = b"".join(field(2, field(1, b"\x01\x70\x12\x20" + child)) for child in children)

@@ -58,7 +58,7 @@ def test_an_update_that_one_member_can_read_or_that_turns_up_late_splits_no_comm
         for seat, seller in enumerate(sellers):
             seller.post(task, readers=[task.duty()[readers[seat]]] if seat in readers else None)
         task = rig.decided(number, task.round.number, hurry=hurry)
-        return rig.library.report(task, task.decisions[-1]).verdict.refusals
+        return rig.task_files.report(task, task.decisions[-1]).verdict.refusals
 
     number = task.id
     sealed, digest = sellers[0].seal(task)
@@ -66,10 +66,10 @@ def test_an_update_that_one_member_can_read_or_that_turns_up_late_splits_no_comm
     for seller in sellers[1:]:
         seller.post(task)
     rig.until(lambda: sum("waiting for the file of seat 0" in rig.log(name) for name in MEMBERS) == 2)
-    assert not rig.task(number).round.motions
-    rig.library.put(task.terms, sealed)
+    assert not rig.task(number).round.candidates
+    rig.task_files.put(task.terms, sealed)
     task = rig.decided(number, 1)
-    assert not rig.library.report(task, task.decisions[1]).verdict.refusals
+    assert not rig.task_files.report(task, task.decisions[1]).verdict.refusals
 
     assert not play({0: 0})  # the proposer hosts it for the others
     assert list(play({0: 2})) == [0]  # a quorum cannot read it

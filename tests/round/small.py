@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer import data
 from trainer.data.source import Source
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.update import Update
 from trainer.workflows.simulation import honest, opened, play
 
@@ -31,7 +31,7 @@ class Task:
 
     @cached_property
     def job(self):
-        return Job.from_file(self.folder / "task.toml")
+        return ValidationBundle.from_file(self.folder / "task.toml")
 
     @cached_property
     def rows(self):
@@ -43,7 +43,7 @@ class Task:
 
     def state(self, **valuation):
         spec = self.job.spec.model_copy(update={"valuation": self.job.spec.valuation.model_copy(update=valuation)})
-        return opened(Job(spec, replace(self.job.checkpoint, spec=spec), self.job.validation))
+        return opened(ValidationBundle(spec, replace(self.job.checkpoint, spec=spec), self.job.validation))
 
     def updates(self, state, count):
         return {

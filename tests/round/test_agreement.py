@@ -88,7 +88,7 @@ def test_members_whose_arithmetic_differs_agree_and_hold_the_same_model(name, me
     one = task.state(method=method, tolerance=0.02)
     x = task.job.validation.x.copy()
     x[64:] *= 1 + 1e-5 * np.random.default_rng(0).standard_normal(x[64:].shape, np.float32)  # the first key the sketch
-    other = opened(replace(one.judge.job, validation=replace(task.job.validation, x=x)))
+    other = opened(replace(one.scorer.job, validation=replace(task.job.validation, x=x)))
     other = replace(other, baseline=one.baseline, best_score=one.best_score)
     for _ in range(2):
         updates = task.updates(one, 8 if method == "afs" else 4)

@@ -9,7 +9,7 @@ from trainer.base import tensors
 from trainer.base.errors import InputError
 from trainer.round.state import Record
 from trainer.round.verdict import MAX_REFUSAL, MAX_SEATS, MAX_VERDICT_BYTES, Finding, Statement, Verdict
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.spec import Spec
 from trainer.task.update import Update
@@ -19,7 +19,7 @@ from trainer.task.update import Update
 def test_a_job_and_its_model_survive_the_trip(name, request):
     job = request.getfixturevalue(name).job
     spec = Spec.parse(job.spec.encode(), "the manifest")
-    again = Job.loads(spec, job.dumps())
+    again = ValidationBundle.loads(spec, job.dumps())
     assert again.dumps() == job.dumps()
     assert (again.validation.x == job.validation.x).all()
     assert len(job.checkpoint.dumps()) <= spec.max_checkpoint_bytes
@@ -28,11 +28,11 @@ def test_a_job_and_its_model_survive_the_trip(name, request):
 
 def test_files_of_another_task_are_refused(digits, slopes):
     with pytest.raises(InputError, match="another task"):
-        Job.loads(slopes.job.spec, digits.job.dumps())
+        ValidationBundle.loads(slopes.job.spec, digits.job.dumps())
     with pytest.raises(InputError, match="another task"):
         Checkpoint.loads(digits.job.checkpoint.dumps(), digits.job.spec.model_copy(update={"min_samples": 11}))
     with pytest.raises(InputError, match="holds no model"):
-        Job.loads(digits.job.spec, tensors.dumps({"x": torch.zeros(1)}, '{"version": 1}'))
+        ValidationBundle.loads(digits.job.spec, tensors.dumps({"x": torch.zeros(1)}, '{"version": 1}'))
 
 
 def test_an_update_survives_the_trip(digits):

@@ -10,7 +10,7 @@ from marketplace.cli import fedmarket
 from trainer.base.errors import InputError
 from trainer.base.schema import read_toml
 from trainer.round.transitions import noise_floor, start
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.checkpoint import Checkpoint
 
 AIR_QUALITY = Path(__file__).parents[2] / "examples/air-quality.toml"
@@ -83,4 +83,4 @@ def test_air_quality_beats_the_last_value_and_invented_rows_earn_nothing(shared_
     result, paid = simulate(task, [*stations[3:7], tmp_path / "invented.csv"], "--rounds", 3)
     assert result["baseline"] == pytest.approx(22.36, abs=0.01) and result["score"] <= 21.3
     assert paid[-1] == 0
-    assert noise_floor(start(Job.from_file(task))) < read_toml(AIR_QUALITY)["market"]["least_gain"]
+    assert noise_floor(start(ValidationBundle.from_file(task))) < read_toml(AIR_QUALITY)["market"]["least_gain"]

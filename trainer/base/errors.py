@@ -5,7 +5,7 @@ class InputError(Exception):
     """Something outside the program is wrong. The message is one line that names the cause and the cure."""
 
 
-def plain(value: object) -> str:
+def printable(value: object) -> str:
     """One line with no control characters, so that it cannot steer a terminal."""
     text = str(value)
     return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)

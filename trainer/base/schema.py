@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from trainer.base.errors import InputError, plain
+from trainer.base.errors import InputError, printable
 
 MAX_PROBLEM = 400
 
@@ -24,7 +24,7 @@ class Schema(BaseModel):
             return cls.model_validate_json(raw) if isinstance(raw, bytes) else cls.model_validate(raw)
         except ValidationError as error:
             problem = _first_problem(error, list(cls.model_fields))[:MAX_PROBLEM]  # it may quote another party
-            raise InputError(f"{source}: {plain(problem)}") from None
+            raise InputError(f"{source}: {printable(problem)}") from None
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()

@@ -26,13 +26,13 @@ def fit(settings: DataSettings, base_dir: Path) -> tuple[Recipe, Statistics, Exa
         arrays = read_arrays(source, settings.image_size or ())
         recipe = samples.complete(settings, source, arrays)
         prepared = samples.prepare(source, arrays, recipe, None, labelled=True)
-    return recipe, prepared.statistics, some(source, prepared.examples)
+    return recipe, prepared.statistics, require_rows(source, prepared.examples)
 
 
 def load(source: Source, recipe: Recipe, statistics: Statistics | None) -> Examples:
     """A seller's training rows. Without `statistics` the rows are the same, scaled by their own."""
     source = for_training(source, recipe)
-    return some(source, prepare(source, recipe, None if recipe.scaling == "site" else statistics).examples)
+    return require_rows(source, prepare(source, recipe, None if recipe.scaling == "site" else statistics).examples)
 
 
 def for_training(source: Source, recipe: Recipe) -> Source:
@@ -78,7 +78,7 @@ def prepare(
     return features.tensors(frame, recipe, statistics)
 
 
-def some(source: Source, examples: Examples) -> Examples:
+def require_rows(source: Source, examples: Examples) -> Examples:
     if not len(examples):
         reasons = ", ".join(f"{count:,} as {reason}" for reason, count in examples.dropped.items())
         raise InputError(f"every row of {source.path} is dropped ({reasons}); check the file against the recipe")

@@ -30,7 +30,7 @@ def predict(
     content = loading.read(source, recipe)
     copied = _copied(content, recipe, keep)
     prepared = loading.prepare(source, recipe, statistics, labelled=False, content=content)
-    examples, selection = loading.some(source, prepared.examples), prepared.selection
+    examples, selection = loading.require_rows(source, prepared.examples), prepared.selection
     outputs = model(examples.x)
     if not np.isfinite(outputs).all():
         row = np.flatnonzero(selection.kept)[np.isfinite(outputs).all(axis=1).argmin()] + 1

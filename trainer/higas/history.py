@@ -74,7 +74,7 @@ class History:
 
 
 def in_order(source: Source, examples: Examples) -> Examples:
-    times = loading.some(source, examples).times
+    times = loading.require_rows(source, examples).times
     assert times is not None
     if len(times) > MAX_ROWS:
         raise InputError(f"{source.path} has {len(times):,} rows and Hi-GAS takes {MAX_ROWS:,}; pass a later --since")

@@ -20,7 +20,7 @@ class Accuracy(Schema):
     r2: float = Field(ge=-WORST, le=1)
 
 
-class Figures(Schema):
+class SelfReportedScores(Schema):
     """What a company measured of one party: itself, or one of its stations."""
 
     rows: int = Field(ge=0, le=2**40)  # trained on
@@ -49,8 +49,8 @@ class Measures(Schema):
     """
 
     version: Literal[1] = 1
-    company: Figures  # without its stations and with them
-    stations: dict[Place, Figures]
+    company: SelfReportedScores  # without its stations and with them
+    stations: dict[Place, SelfReportedScores]
     values: dict[Place, Annotated[float, Field(ge=-WORST, le=WORST)]]  # of the stations that passed screening
     notes: dict[Place, Annotated[str, Field(max_length=MAX_NOTE)]]  # why the others did not
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 
-from trainer.higas.records import Figures, Measures, Reward
+from trainer.higas.records import Measures, Reward, SelfReportedScores
 from trainer.higas.settings import HigasSettings
 
 FAR_BELOW = 0.25  # of the median company's correlation
@@ -46,7 +46,11 @@ def divide(
 
 
 def of_companies(
-    settings: HigasSettings, figures: Mapping[int, Figures], used: Collection[int], values: Mapping[int, float], at: int
+    settings: HigasSettings,
+    figures: Mapping[int, SelfReportedScores],
+    used: Collection[int],
+    values: Mapping[int, float],
+    at: int,
 ) -> dict[int, Reward]:
     """By seat, after round `at`. Only those whose updates the committee `used` count, in any of the equations."""
     usual = median([figures[seat].correlation for seat in used] or [0])

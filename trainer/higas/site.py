@@ -9,7 +9,7 @@ import torch
 
 from trainer.higas import scores
 from trainer.higas.history import History, in_units
-from trainer.higas.records import Accuracy, Figures
+from trainer.higas.records import Accuracy, SelfReportedScores
 from trainer.task import update
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.update import Update
@@ -33,7 +33,7 @@ class Site:
         rounds = itertools.count()
         return lambda model, seed: self.update(model, seed, next(rounds))
 
-    def figures(self, model: Checkpoint, rounds: int) -> Figures:
+    def figures(self, model: Checkpoint, rounds: int) -> SelfReportedScores:
         """The joint model beside the company's own, which has the same start and up to as many rounds.
 
         Few rows are soon overfitted, which would pass for a gain by joining. So its own model's best round counts.
@@ -43,7 +43,7 @@ class Site:
             change = update.train(own, self.history.train, seed=len(self._alone), device=self._device).delta
             self._own = own.with_weights({name: own.weights[name] + change[name] for name in change})
             self._alone.append(self._accuracy(self._own))
-        return Figures(
+        return SelfReportedScores(
             rows=len(self.history.train),
             correlation=self.history.correlation,
             alone=min(self._alone[: rounds + 1], key=lambda accuracy: accuracy.wape),

@@ -9,7 +9,7 @@ from trainer.base.errors import InputError
 from trainer.higas import scores
 from trainer.higas.forecaster import RIDGE, Blend, Own
 from trainer.higas.history import History
-from trainer.higas.records import Accuracy, Figures, Measures
+from trainer.higas.records import Accuracy, Measures, SelfReportedScores
 from trainer.valuation.shapley import all_coalitions, shapley_of_table
 
 FEWEST_ROWS = 50  # to train on; with fewer, correlations would tell too much of single rows
@@ -83,8 +83,10 @@ class Fitting:
         proven = {place: signals[place] for place, pair in pairs.items() if self._beats(pair, alone)}
         together = self._accuracy(self._tested([*proven.values()]))
 
-        def figures(rows: int, correlation: float, forecast: np.ndarray) -> Figures:
-            return Figures(rows=rows, correlation=correlation, alone=self._accuracy(forecast), together=together)
+        def figures(rows: int, correlation: float, forecast: np.ndarray) -> SelfReportedScores:
+            return SelfReportedScores(
+                rows=rows, correlation=correlation, alone=self._accuracy(forecast), together=together
+            )
 
         return self._blend([*proven.values()]), Measures(
             company=figures(len(history.train), history.correlation, alone),

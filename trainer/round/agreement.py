@@ -13,7 +13,7 @@ VALUE_TOLERANCE = 1e-3  # of all values' sizes together
 
 def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
     """Why `theirs` cannot be endorsed, or None if it can."""
-    room = state.judge.tolerance(mine.score)
+    room = state.scorer.tolerance(mine.score)
     if theirs.findings != mine.findings or theirs.refusals != mine.refusals:
         return "it drops, clips or refuses other updates"
     if theirs.figures != mine.figures:
@@ -23,7 +23,7 @@ def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
     if abs(theirs.score - mine.score) > room:
         return f"its score is {theirs.score:.6g}, not {mine.score:.6g}"
     if state.round == 0:
-        if abs(theirs.best_score - mine.best_score) > state.judge.tolerance(mine.best_score):
+        if abs(theirs.best_score - mine.best_score) > state.scorer.tolerance(mine.best_score):
             return f"its baseline is {theirs.best_score:.6g}, not {mine.best_score:.6g}"
         empty = not (theirs.improved or theirs.points or theirs.statements or theirs.rewards)
         return None if empty else "it rewards sellers before any has trained"
@@ -40,7 +40,7 @@ def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
 
 
 def improves(state: State, verdict: Verdict) -> bool:
-    signed = state.judge.metric.signed
+    signed = state.scorer.metric.signed
     return any(verdict.coefficients.values()) and signed(verdict.score) > signed(state.best_score)
 
 
@@ -56,7 +56,7 @@ def same_values(state: State, mine: Verdict, theirs: Mapping[int, Statement]) ->
     if mine.statements.keys() != theirs.keys():
         return False
     pairs = [(own, theirs[seat]) for seat, own in mine.statements.items()]
-    room = state.judge.tolerance(mine.score) + VALUE_TOLERANCE * math.fsum(abs(own.value) for own, _ in pairs)
+    room = state.scorer.tolerance(mine.score) + VALUE_TOLERANCE * math.fsum(abs(own.value) for own, _ in pairs)
     values = sum(abs(own.value - other.value) for own, other in pairs)
     errors = sum(abs(own.stderr - other.stderr) for own, other in pairs)
     return max(values, errors) <= room

@@ -92,7 +92,7 @@ class _Screening:
     def drop_stale(self) -> None:
         """Without the earlier global steps a replay leaves little, and noise leaves nothing that any peer shares."""
         seats, steps = list(self.kept), self.state.steps
-        whole = directions(np.stack([sketch(self._learned(seat), self.state.judge.secret) for seat in seats]))
+        whole = directions(np.stack([sketch(self._learned(seat), self.state.scorer.secret) for seat in seats]))
         # In few dimensions the steps soon span everything, and chance looks like kinship.
         new = beyond(whole, steps) if whole.shape[1] > 8 * len(steps) else whole
         self.new = dict(zip(seats, new, strict=True))
@@ -131,7 +131,7 @@ class _Screening:
         seats, effects = list(self.kept), []
         for seat, own in zip(seats, self.probe.looks([{seat: self.clips[seat]} for seat in seats]), strict=True):
             self.skills[seat] = own.skill
-            effects.append(sketch({"outputs": own.outputs - self.now.outputs}, self.state.judge.secret))
+            effects.append(sketch({"outputs": own.outputs - self.now.outputs}, self.state.scorer.secret))
         if len(seats) < 2:
             return
         units = directions(np.stack(effects))

@@ -39,7 +39,7 @@ class Appraisal:
 
         Where a coalition's model blows up, its longest update is worth nothing and the others play again.
         """
-        seats, settings, judge = sorted(weights), self.state.spec.valuation, self.state.judge
+        seats, settings, scorer = sorted(weights), self.state.spec.valuation, self.state.scorer
         method = "tmc" if settings.method == "tmc" else "afs"
         while seats:
             try:
@@ -47,10 +47,10 @@ class Appraisal:
                     start.module(),
                     _Lazy(seats, update),
                     [weights[seat] for seat in seats],
-                    **judge.rows(),
+                    **scorer.rows(),
                     tolerance=self.strictness * min(settings.tolerance, 0.2 / len(seats)),
                     seed=self.seed,
-                    scheduler=judge.scheduler,
+                    scheduler=scorer.scheduler,
                     method="exact" if settings.method.endswith("-cal") and len(seats) <= MOST_ENUMERATED else method,
                 )
             except valuation.NotFinite as error:

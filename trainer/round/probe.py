@@ -29,15 +29,15 @@ class Look(NamedTuple):
 
 class Probe:
     def __init__(self, state: State, updates: Mapping[int, Update], seed: int) -> None:
-        judge, rows, graph = state.judge, state.judge.job.validation, state.spec.graph
+        scorer, rows, graph = state.scorer, state.scorer.job.validation, state.spec.graph
         count = min(max(FEWEST_ROWS, FLOPS // graph.flops), max(2, MOST_OUTPUTS // graph.outputs))
-        keys = hashlib.shake_128(judge.secret + str(seed).encode()).digest(8 * len(rows))
+        keys = hashlib.shake_128(scorer.secret + str(seed).encode()).digest(8 * len(rows))
         chosen = np.argsort(np.frombuffer(keys, "<u8"), kind="stable")[:count]
-        self.classifies, self._power = judge.metric.classifies, 2 if judge.metric.rooted else 1
+        self.classifies, self._power = scorer.metric.classifies, 2 if scorer.metric.rooted else 1
         self._seats, self._y = sorted(updates), torch.from_numpy(rows.y[chosen])
         deltas = [updates[seat].delta for seat in self._seats]
         metric = "accuracy" if self.classifies else "mae"
-        self._game = Game(state.current.module(), deltas, rows.x[chosen], self._y, metric=metric, device=judge.device)
+        self._game = Game(state.current.module(), deltas, rows.x[chosen], self._y, metric=metric, device=scorer.device)
         self.noise = 2 / math.sqrt(len(chosen))  # a difference in skill that the choice of rows could make
         self.rounding = 1e-4  # one that another machine's arithmetic could make
         if self.classifies:

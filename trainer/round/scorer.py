@@ -8,7 +8,7 @@ from typing import Any
 from trainer import valuation
 from trainer.base import metrics
 from trainer.base.errors import InputError
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.checkpoint import Checkpoint
 from trainer.valuation import Readout, Score
 
@@ -16,8 +16,8 @@ LARGEST_SCORE = 1e12
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
-    job: Job
+class Scorer:
+    job: ValidationBundle
     device: str = "cpu"
     scheduler: str | None = None
 

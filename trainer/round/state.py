@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from trainer.base.tensors import Weights
-from trainer.higas.records import Figures
-from trainer.round.scorer import Judge
+from trainer.higas.records import SelfReportedScores
+from trainer.round.scorer import Scorer
 from trainer.round.verdict import Finding, Statement, Verdict
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.spec import Spec
@@ -76,7 +76,7 @@ class Influence:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    judge: Judge
+    scorer: Scorer
     initial: Checkpoint
     current: Checkpoint
     best: Checkpoint
@@ -88,7 +88,7 @@ class State:
     records: Mapping[int, Record] = field(default_factory=dict)
     points: Mapping[int, int] = field(default_factory=dict)
     statements: Mapping[int, Statement] = field(default_factory=dict)
-    figures: Mapping[int, Figures] = field(default_factory=dict)
+    figures: Mapping[int, SelfReportedScores] = field(default_factory=dict)
 
     @property
     def spec(self) -> Spec:

@@ -12,11 +12,11 @@ from trainer.base.errors import InputError
 from trainer.round import guards, points
 from trainer.round.agreement import agrees, improves, same_coefficients, same_values
 from trainer.round.averaging import averaged
-from trainer.round.scorer import Judge
+from trainer.round.scorer import Scorer
 from trainer.round.sketch import remember, sketch
 from trainer.round.state import State
 from trainer.round.verdict import MAX_REFUSAL, Finding, Verdict
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.update import Update
 
 __all__ = ["State", "advance", "agrees", "appraise", "decide", "noise_floor", "opening", "reward", "start"]
@@ -25,9 +25,9 @@ FEWEST_UPDATES = 3  # with two, either seller could work out the other's from th
 STRICTNESS = (0.98, 1.02)
 
 
-def start(job: Job, device: str = "cpu", scheduler: str | None = None) -> State:
-    judge, model = Judge(job, device, scheduler), job.checkpoint
-    return State(judge, model, model, model, judge.baseline.value, judge.baseline.value)
+def start(job: ValidationBundle, device: str = "cpu", scheduler: str | None = None) -> State:
+    scorer, model = Scorer(job, device, scheduler), job.checkpoint
+    return State(scorer, model, model, model, scorer.baseline.value, scorer.baseline.value)
 
 
 def opening(state: State) -> Verdict:
@@ -40,9 +40,9 @@ def noise_floor(state: State) -> float:
     A model that corrects a reference shares its few large errors, so those cancel in the gain. What is left is the
     error of a correction that is as large as the reference's own error.
     """
-    baseline, rows = state.judge.baseline, len(state.judge.job.validation)
+    baseline, rows = state.scorer.baseline, len(state.scorer.job.validation)
     paired = baseline.value / math.sqrt(rows) if state.spec.recipe.has_reference else math.inf
-    return 2 * state.judge.tolerance(state.baseline) + min(baseline.stderr, paired)
+    return 2 * state.scorer.tolerance(state.baseline) + min(baseline.stderr, paired)
 
 
 def decide(
@@ -80,10 +80,10 @@ def appraise(
         coefficients = proposed.coefficients
     enough = len(coefficients) >= min(FEWEST_UPDATES, drawn or len(usable) + len(refusals))
     model = averaged(state.current, usable, coefficients if enough else {})
-    score = state.judge.score(model)
+    score = state.scorer.score(model)
     if not (enough and score):
         findings |= {seat: (*findings.get(seat, ()), Finding.HELD) for seat in coefficients}
-        coefficients, model, score = {}, state.current, score or state.judge.score(state.current)
+        coefficients, model, score = {}, state.current, score or state.scorer.score(state.current)
     verdict = Verdict(
         score=score.value if score else state.best_score,
         best_score=state.best_score,
@@ -121,7 +121,7 @@ def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> St
     current = averaged(state.current, updates, verdict.coefficients)
     step, steps = current.since(state.current), state.steps
     if verdict.coefficients:
-        steps = remember(steps, sketch({name: step[name] for name in state.spec.graph.learned}, state.judge.secret))
+        steps = remember(steps, sketch({name: step[name] for name in state.spec.graph.learned}, state.scorer.secret))
     influences = dict(state.influences) | {
         seat: points.influence_after(state, updates, verdict, step, seat, weight)
         for seat, weight in points.used_weights(updates, verdict).items()
@@ -158,7 +158,7 @@ def _sort_out(
 
 def _rank(state: State, verdict: Verdict, proposed: Verdict | None) -> Verdict:
     """Whether the round's model is the new best. A proposer's score that is within tolerance settles a near tie."""
-    near = proposed is not None and abs(proposed.score - verdict.score) <= state.judge.tolerance(verdict.score)
+    near = proposed is not None and abs(proposed.score - verdict.score) <= state.scorer.tolerance(verdict.score)
     if not improves(state, verdict.model_copy(update={"score": proposed.score}) if proposed and near else verdict):
         return verdict
     return verdict.model_copy(update={"improved": True, "best_score": verdict.score})

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from trainer.base.schema import Schema
-from trainer.higas.records import Figures, Reward
+from trainer.higas.records import Reward, SelfReportedScores
 
 MAX_SEATS = 1000
 MAX_REFUSAL = 200
@@ -58,7 +58,7 @@ class Verdict(Schema):
     refusals: dict[Seat, Annotated[str, Field(max_length=MAX_REFUSAL)]] = Field({})
     points: dict[Seat, Annotated[int, Field(ge=0, le=ALL_POINTS)]] = Field({})
     statements: dict[Seat, Statement] = Field({})
-    figures: dict[Seat, Figures] = Field({})  # Hi-GAS: each company's latest
+    figures: dict[Seat, SelfReportedScores] = Field({})  # Hi-GAS: each company's latest
     rewards: dict[Seat, Reward] = Field({})  # Hi-GAS: under both rules
 
     @property

@@ -52,7 +52,7 @@ class _Header(Schema):
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class ValidationBundle:
     spec: Spec
     checkpoint: Checkpoint
     validation: Examples

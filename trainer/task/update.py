@@ -12,7 +12,7 @@ from trainer.base.errors import InputError
 from trainer.base.schema import Schema
 from trainer.base.tensors import Weights
 from trainer.data.examples import Examples
-from trainer.higas.records import Figures
+from trainer.higas.records import SelfReportedScores
 from trainer.task.checkpoint import Checkpoint, load_trained
 from trainer.task.spec import MAX_SAMPLES, Spec
 from trainer.training.privacy import Privacy
@@ -24,14 +24,14 @@ MAX_COUNT_CHANGE = 2**24  # keeps the average of an integer buffer exact
 class _Header(Schema):
     version: Literal[1] = 1
     samples: int = Field(ge=0, le=MAX_SAMPLES, strict=True)
-    figures: Figures | None = None
+    figures: SelfReportedScores | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Update:
     samples: int
     delta: Weights
-    figures: Figures | None = None  # in a Hi-GAS task, what the company measured on its own rows
+    figures: SelfReportedScores | None = None  # in a Hi-GAS task, what the company measured on its own rows
 
     def dumps(self) -> bytes:
         return tensors.dumps(self.delta, _Header(samples=self.samples, figures=self.figures).encode().decode())

@@ -8,7 +8,7 @@ from trainer.valuation.game import mixes_of
 from trainer.valuation.result import Valuation, share_errors
 from trainer.valuation.sampler import Costs, Sampler
 from trainer.valuation.shapley import MOST_ENUMERATED, all_coalitions, shapley_of_table
-from trainer.valuation.utility import Worth
+from trainer.valuation.utility import Utility
 
 _ALWAYS_ENUMERATED = 6  # sellers
 _TRIFLE = 1e9  # multiply-adds
@@ -17,11 +17,11 @@ _CAUTION = 0.75  # variance falls faster than work grows, as rows and pairs run 
 _FINEST = 0.003  # of one row: an accuracy that is known this well is not worth more work
 
 
-def enumerate_all(worth: Worth) -> Valuation:
+def enumerate_all(worth: Utility) -> Valuation:
     return worth.result(shapley_of_table(worth(all_coalitions(worth.n))))
 
 
-def afs(worth: Worth, tolerance: float, most: int, rng: np.random.Generator) -> Valuation:
+def afs(worth: Utility, tolerance: float, most: int, rng: np.random.Generator) -> Valuation:
     """Stops at the first stage at which no share is further than `tolerance` from the truth, with 95% confidence."""
     if worth.n <= _ALWAYS_ENUMERATED:
         return enumerate_all(worth)
@@ -51,7 +51,7 @@ def afs(worth: Worth, tolerance: float, most: int, rng: np.random.Generator) -> 
 class _Run:
     """A sampler of the real game and, where it pays, one of its linearised stand-in."""
 
-    def __init__(self, worth: Worth, most: int, rng: np.random.Generator) -> None:
+    def __init__(self, worth: Utility, most: int, rng: np.random.Generator) -> None:
         game, runner = worth.game, worth.game.runner
         self.worth, self.most, self.rng = worth, most, rng
         row_cost = max(runner.row_cost, linearised.costs(game).row)  # the metric outweighs the smallest models
@@ -89,7 +89,7 @@ class _Run:
 
     def add_stand_in(self) -> Sampler:
         game, weights = self.worth.game, self.worth.weights
-        stand_in = Worth(game, weights, linearised.Linearised(game, weights))
+        stand_in = Utility(game, weights, linearised.Linearised(game, weights))
         self.worth.scored_rows += (game.sellers + 1) * game.rows
         self.real.add_control(stand_in)
         self.found[self.real] = self._estimate_real()

@@ -14,7 +14,7 @@ from trainer.valuation.result import Valuation
 from trainer.valuation.scoring import Readout, finite_tensor
 from trainer.valuation.stack import Updates
 from trainer.valuation.tmc import tmc
-from trainer.valuation.utility import Worth, workers
+from trainer.valuation.utility import Utility, workers
 
 METHODS = ("afs", "tmc", "exact")
 MOST_EVALUATIONS = 1 << 16
@@ -74,7 +74,7 @@ def value_game(
     if not all(isinstance(number, Integral) and number >= 0 for number in (seed, max_evaluations)):
         raise InputError(f"the seed is {seed!r} and max_evaluations {max_evaluations!r}; give whole numbers from 0")
     with workers(game, scheduler) as spread:
-        worth, rng = Worth(game, weights, spread), np.random.default_rng(seed)
+        worth, rng = Utility(game, weights, spread), np.random.default_rng(seed)
         if method == "exact" or tolerance == 0:
             return enumerate_all(worth)
         return (afs if method == "afs" else tmc)(worth, tolerance, max_evaluations, rng)

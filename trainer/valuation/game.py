@@ -150,20 +150,21 @@ class Game:
         group = max(1, int(min(worthwhile, ROOM / max(self.x[0].numel(), runner.kept(names))) // block))
         for first in range(0, len(blocks), group):
             shared = [
-                (some, runner.prepare(self.x.index_select(0, some), names)) for some in blocks[first : first + group]
+                (require_rows, runner.prepare(self.x.index_select(0, require_rows), names))
+                for require_rows in blocks[first : first + group]
             ]
             for start in range(0, len(mixes), step):
                 chunk = coefficients[start : start + step]
                 mixed = self.stack.mix(chunk, names)
-                for some, values in shared:
-                    yield slice(start, start + step), some, runner.run(values, chunk, mixed, len(some))
+                for require_rows, values in shared:
+                    yield slice(start, start + step), require_rows, runner.run(values, chunk, mixed, len(require_rows))
 
     def totals(self, rows: np.ndarray, mixes: np.ndarray) -> np.ndarray:
         """Each mix's loss, summed over these rows as by `Judge.totals`."""
         totals = torch.zeros(len(mixes), 2, dtype=torch.float64, device=self.device)
         with _full_precision(self.device):
-            for chunk, some, predictions in self._predict(rows, mixes):
-                totals[chunk] += self.judge.totals(predictions, some)
+            for chunk, require_rows, predictions in self._predict(rows, mixes):
+                totals[chunk] += self.judge.totals(predictions, require_rows)
         return totals.cpu().numpy()
 
     def predictions(self, mixes: Any) -> Tensor:
@@ -174,8 +175,8 @@ class Game:
         dtype = torch.promote_types(self.x.dtype, torch.float32)
         predictions = torch.empty(len(mixes), self.outputs, self.rows, dtype=dtype, device=self.device)
         with _full_precision(self.device):
-            for chunk, some, piece in self._predict(np.arange(self.rows), mixes):
-                predictions[chunk, :, some] = piece.to(dtype)
+            for chunk, require_rows, piece in self._predict(np.arange(self.rows), mixes):
+                predictions[chunk, :, require_rows] = piece.to(dtype)
         return predictions
 
     def losses(self, mixes: Any) -> np.ndarray:

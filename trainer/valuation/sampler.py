@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer.valuation import design
 from trainer.valuation.estimator import Analysis
-from trainer.valuation.utility import Worth
+from trainer.valuation.utility import Utility
 
 _FIRST_SLICES = 12
 _GROWTH = 1.2  # of the work, from one stage to the next; slices come in half steps, as they repeat no work
@@ -38,7 +38,7 @@ class Sampler:
     Early stages add slices, which tames the noise of rows and coalitions alike. Later ones add pairs to every slice.
     """
 
-    def __init__(self, worth: Worth, costs: Costs, rng: np.random.Generator) -> None:
+    def __init__(self, worth: Utility, costs: Costs, rng: np.random.Generator) -> None:
         game, n = worth.game, worth.n
         self.games, self.n, self.rows, self.costs = [worth], n, game.rows, costs
         size = _LANES * max(1, round(math.sqrt(_ROW_NOISE * (costs.mix + _PAIR_COST) / costs.row) / _LANES))
@@ -91,7 +91,7 @@ class Sampler:
             self.members, self.gaps = np.insert(self.members, places, members, 1), np.insert(self.gaps, places, gaps, 1)
         self.level = level
 
-    def add_control(self, game: Worth) -> None:
+    def add_control(self, game: Utility) -> None:
         """Scores another game on the same draws, past and future. Its gaps follow along the last axis."""
         self.games.append(game)
         self.gaps = np.concatenate([self.gaps, self._gaps(game, range(len(self.gaps)), self.members)], -1)
@@ -100,7 +100,7 @@ class Sampler:
         members = np.concatenate([s.draw(slices, range(first[k], last[k])) for k, s in enumerate(self.strata)], 1)
         return members, np.concatenate([self._gaps(game, slices, members) for game in self.games], -1)
 
-    def _gaps(self, game: Worth, slices: range, members: np.ndarray) -> np.ndarray:
+    def _gaps(self, game: Utility, slices: range, members: np.ndarray) -> np.ndarray:
         totals = game.totals([self.slices[k] for k in slices], np.concatenate([members, ~members], 1))
         if len(self.slices) == 1:
             totals[..., 1] = 0  # all rows are in, so none of the error comes from them

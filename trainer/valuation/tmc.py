@@ -3,12 +3,12 @@
 import numpy as np
 
 from trainer.valuation.result import Valuation, share_errors
-from trainer.valuation.utility import Worth
+from trainer.valuation.utility import Utility
 
 _FIRST_ORDERS = 32
 
 
-def tmc(worth: Worth, tolerance: float, most: int, rng: np.random.Generator) -> Valuation:
+def tmc(worth: Utility, tolerance: float, most: int, rng: np.random.Generator) -> Valuation:
     """Each seller's mean gain on joining those before it, over at most `most` steps.
 
     An order ends once its score is close to everyone's, and those still to come gain nothing. That is a bias, which
@@ -28,7 +28,7 @@ def tmc(worth: Worth, tolerance: float, most: int, rng: np.random.Generator) -> 
 class _Scores:
     """Scores each coalition only once."""
 
-    def __init__(self, worth: Worth) -> None:
+    def __init__(self, worth: Utility) -> None:
         self.worth, self.known = worth, dict[bytes, float]()
 
     def __call__(self, members: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from trainer.valuation import cluster
 from trainer.valuation.game import Game, mixes_of
 from trainer.valuation.result import NotFinite, Valuation, to_shares
 
-Job = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, coalitions, weights
-Spread = Callable[[Sequence[Job]], list[np.ndarray]]
+ValidationBundle = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, coalitions, weights
+Spread = Callable[[Sequence[ValidationBundle]], list[np.ndarray]]
 
 _JOB_ROWS, _JOB_MIXES = 2048, 4096
 
@@ -30,7 +30,7 @@ def workers(game: Game, scheduler: str | None) -> Iterator[Spread]:
         yield lambda jobs: client.gather([client.submit(_totals, remote, *job, pure=False) for job in jobs])
 
 
-class Worth:
+class Utility:
     """The game among the sellers that have weight. The others change no coalition, so their value is exactly 0."""
 
     def __init__(self, game: Game, weights: np.ndarray, spread: Spread) -> None:
@@ -59,9 +59,11 @@ class Worth:
         """
         jobs, places = [], []
         for place, (rows, coalitions) in enumerate(zip(slices, members, strict=True)):
-            for some in np.split(rows, range(_JOB_ROWS, len(rows), _JOB_ROWS)) if self.game.separable else [rows]:
+            for require_rows in (
+                np.split(rows, range(_JOB_ROWS, len(rows), _JOB_ROWS)) if self.game.separable else [rows]
+            ):
                 for first in range(0, len(coalitions), _JOB_MIXES):
-                    jobs.append((some, self.widen(coalitions[first : first + _JOB_MIXES]), self.weights))
+                    jobs.append((require_rows, self.widen(coalitions[first : first + _JOB_MIXES]), self.weights))
                     places.append((place, slice(first, first + _JOB_MIXES)))
         totals = np.zeros((len(slices), len(members[0]), 2))
         for where, result in zip(places, self.spread(jobs), strict=True):

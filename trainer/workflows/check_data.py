@@ -49,7 +49,7 @@ def check(source: Source, demands: Demands) -> dict[str, Any]:
         rows = len(prepared.examples)
         verdict |= {"usable_rows": rows, "dropped": prepared.examples.dropped}
         report["notes"] = list(dict.fromkeys([*report["notes"], *prepared.notes]))
-        loading.some(source, prepared.examples)
+        loading.require_rows(source, prepared.examples)
         if rows < demands.min_samples:
             raise InputError(f"{rows:,} rows are usable and the task asks for {demands.min_samples:,}; add rows")
     except InputError as error:

@@ -12,13 +12,13 @@ import tomlkit
 from tomlkit.items import Item, Table
 
 from trainer import valuation
-from trainer.base.errors import InputError, plain
+from trainer.base.errors import InputError, printable
 from trainer.base.schema import Schema
 from trainer.data import fit
 from trainer.data.source import Source
 from trainer.round import transitions as rounds
 from trainer.round.state import State
-from trainer.task.bundle import Job, TaskFile
+from trainer.task.bundle import TaskFile, ValidationBundle
 from trainer.training import train
 
 MOST_COMMON_FOR_ACCURACY = 0.8  # past this share of one class, accuracy hardly moves
@@ -62,7 +62,7 @@ def draft(
     chosen = {"architecture": model or "mlp", "weights": weights and str(weights), "frozen": frozen}
     sections = {"data": settings | given | {"validation": data}, "model": {k: v for k, v in chosen.items() if v}}
     task = _complete(sections, choose_model=model is None)
-    state = rounds.start(Job.from_task(task, Path()))
+    state = rounds.start(ValidationBundle.from_task(task, Path()))
     least_gain, goal = _aim(state)
     document = _document(task, notes)
     _move_paths(document, out.resolve().parent)
@@ -119,14 +119,14 @@ def _complete(sections: dict[str, dict[str, Any]], choose_model: bool) -> TaskFi
 
 def _aim(state: State) -> tuple[float, float]:
     """The least gain and a target. A model must beat noise, and also the best answer that ignores the inputs."""
-    signed, baseline, floor = state.judge.metric.signed, state.baseline, rounds.noise_floor(state)
+    signed, baseline, floor = state.scorer.metric.signed, state.baseline, rounds.noise_floor(state)
     room = (1 if state.spec.metric == "accuracy" else 0) - signed(baseline)
     blind = max(0.0, signed(_blind_score(state)) - signed(baseline))
     least = _rounded_up(blind + 1.1 * floor)
     if least >= room:
         raise InputError(
             f"the starting {state.spec.metric} is {baseline:.4g}, and no model can beat it by more than noise on "
-            f"{len(state.judge.job.validation):,} rows; validate on more rows, or choose another target"
+            f"{len(state.scorer.job.validation):,} rows; validate on more rows, or choose another target"
         )
     gain = min(max(_trial_gain(state) + floor, least + floor / 2), (least + 9 * room) / 10)
     digits = 2 - math.floor(math.log10(gain - least))
@@ -139,7 +139,7 @@ def _rounded_up(value: float) -> float:
 
 
 def _blind_score(state: State) -> float:
-    rows = state.judge.job.validation
+    rows = state.scorer.job.validation
     if rows.truth is not None:
         return float(rows.truth.std())
     shares = np.unique(rows.y, return_counts=True)[1] / len(rows)
@@ -148,7 +148,7 @@ def _blind_score(state: State) -> float:
 
 def _trial_gain(state: State) -> float:
     """What a short training on half of the validation rows gains on the other half. The model is thrown away."""
-    spec, rows, judge = state.spec, state.judge.job.validation, state.judge
+    spec, rows, scorer = state.spec, state.scorer.job.validation, state.scorer
     order = np.random.default_rng(0).permutation(len(rows)) if rows.times is None else np.argsort(rows.times)
     most = max(2, TRIAL_FLOPS // spec.graph.flops)
     learn, check = (half[:most] for half in np.array_split(order, 2))
@@ -157,7 +157,7 @@ def _trial_gain(state: State) -> float:
     examples = replace(rows, x=rows.x[learn], y=rows.y[learn])
     trained = train(spec.graph, state.initial.weights, examples, settings, metric=spec.metric, seed=0)
     before, after = (
-        judge.metric.signed(valuation.score(model.module(), **judge.rows(check)).value)
+        scorer.metric.signed(valuation.score(model.module(), **scorer.rows(check)).value)
         for model in (state.initial, state.initial.with_weights(trained))
     )
     return after - before if after > before else 0.0
@@ -176,7 +176,7 @@ def _document(task: TaskFile, notes: list[str]) -> tomlkit.TOMLDocument:
             shown = (*shown, "hidden", *["channels"] * (task.model.architecture == "cnn"))
         table = commented(getattr(task, name), shown)
         for note in notes if name == "data" else ():
-            table.add(tomlkit.comment(f"Note: {plain(note)}"))
+            table.add(tomlkit.comment(f"Note: {printable(note)}"))
         document.add(name, table)
     return document
 

@@ -8,7 +8,7 @@ from trainer.data.examples import Examples
 from trainer.round.averaging import averaged, sample_weights
 from trainer.round.transitions import State, advance, decide, opening, start
 from trainer.round.verdict import MAX_SEATS, WHOLE, Statement, Verdict
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.update import Update, train
 from trainer.valuation import exact_shapley, to_shares
@@ -23,7 +23,7 @@ def honest(examples: Examples, device: str = "cpu") -> Seller:
     return lambda checkpoint, seed: train(checkpoint, examples, seed=seed, device=device)
 
 
-def opened(job: Job, device: str = "cpu", scheduler: str | None = None) -> State:
+def opened(job: ValidationBundle, device: str = "cpu", scheduler: str | None = None) -> State:
     state = start(job, device, scheduler)
     return advance(state, {}, opening(state))
 
@@ -66,9 +66,9 @@ def retrained_statements(state: State, sellers: Sequence[Seller], rounds: int, s
             updates = {s: sellers[s](model, _seed(seed, number, s)) if number else first[s] for s in seats}
             weights = sample_weights(updates, {})
             model = averaged(model, updates, {seat: round(WHOLE * weight) for seat, weight in weights.items()})
-        if (score := state.judge.score(model)) is None:
+        if (score := state.scorer.score(model)) is None:
             raise InputError("a coalition's training blew up; lower learning_rate, or check the sellers' rows")
-        return state.judge.metric.signed(score.value)
+        return state.scorer.metric.signed(score.value)
 
     values = exact_shapley(len(sellers), utility)
     pairs = zip(values.tolist(), to_shares(values).tolist(), strict=True)

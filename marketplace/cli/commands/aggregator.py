@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from marketplace.cli.options import Amount, account_options, device_option, network_options, open_library, open_party
+from marketplace.cli.options import (
+    Amount,
+    account_options,
+    device_option,
+    network_options,
+    open_session,
+    open_task_files,
+)
 from marketplace.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -22,12 +29,12 @@ def aggregator() -> None:
 @json_option
 def register(profile: "Profile", as_json: bool) -> None:
     """Announce your encryption key, so that buyers can name you. Repeating this sends nothing."""
-    party = open_party(profile)
-    new = party.register()
+    session = open_session(profile)
+    new = session.register()
     if as_json:
-        print_json({"address": party.address, "key": party.key.hex(), "new": new})
+        print_json({"address": session.address, "key": session.key.hex(), "new": new})
     else:
-        click.echo(f"{party.address} is {'now' if new else 'already'} registered.")
+        click.echo(f"{session.address} is {'now' if new else 'already'} registered.")
 
 
 @aggregator.command("list")
@@ -37,7 +44,7 @@ def list_(profile: "Profile", as_json: bool) -> None:
     """List the registered aggregators. Anyone can register: name only those that you know."""
     from marketplace.home import keystore
 
-    index, names = open_library(profile).market.index, keystore.names()
+    index, names = open_task_files(profile).market.index, keystore.names()
     rows = [
         {"address": address, "name": names.get(address), "tasks": len(index.events_by(address, "Accepted"))}
         for address in dict.fromkeys(event.args["aggregator"] for event in index.registrations())
@@ -75,14 +82,14 @@ def run(
     from marketplace.roles.trust import Trust
 
     share_cores(profile)
-    party = open_party(profile)
-    buyers = Trust(trust, party.market.chain, "buyer")
+    session = open_session(profile)
+    buyers = Trust(trust, session.market.chain, "buyer")
     if buyers.anyone and max_bond is None:  # a stranger could set any bond, and a deadline that nobody can meet
         max_bond = Decimal(0)
-    party.register()
+    session.register()
 
     from marketplace.roles.aggregator.daemon import Aggregator, Conditions
     from trainer.base.devices import resolve
 
     conditions = Conditions(buyers, least_fee, max_bond)
-    serve(Aggregator(party, conditions, pay_to=pay_to, device=str(resolve(device)), scheduler=scheduler))
+    serve(Aggregator(session, conditions, pay_to=pay_to, device=str(resolve(device)), scheduler=scheduler))

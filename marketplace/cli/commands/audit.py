@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from marketplace.cli.options import device_option, network_options, open_library, task_argument
-from marketplace.cli.output import json_option, plain, print_json, print_table
+from marketplace.cli.options import device_option, network_options, open_task_files, task_argument
+from marketplace.cli.output import json_option, print_json, print_table, printable
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,21 +27,21 @@ def audit(number: int, account: str | None, device: str, profile: "Profile", as_
     from marketplace.home import keystore
     from marketplace.roles import audit as audits
 
-    library, key = open_library(profile), None
-    task = library.market.task(number)
+    task_files, key = open_task_files(profile), None
+    task = task_files.market.task(number)
     if account and keystore.address_of(account) not in task.terms.committee:
         raise InputError(f"{account} is not in the committee of task {number}; leave out --account")
     if member := account or _usual_member(profile, task.terms.committee):
         from trainer.base.devices import resolve
 
         key, device = keystore.load(member).box_key, str(resolve(device))
-    result = audits.audit(library, task, key, device)
+    result = audits.audit(task_files, task, key, device)
     if as_json:
         print_json(result)
     else:
         print_table(result["checks"])
         for doubt in result["doubts"]:
-            click.echo(plain(f"In doubt: {doubt}."))
+            click.echo(printable(f"In doubt: {doubt}."))
     if failure := result["first_failure"]:
         what = {None: "the closing", 0: "the opening decision"}.get(failure["round"], f"round {failure['round']}")
         raise InputError(f"{what} of task {number} does not hold: {failure['reason']}")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from marketplace.cli.options import account_options, open_party
-from marketplace.cli.output import json_option, plain, print_json
+from marketplace.cli.options import account_options, open_session
+from marketplace.cli.output import json_option, print_json, printable
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,26 +29,26 @@ def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json:
     from marketplace.reports.tasks import token_record
     from marketplace.reports.wording import money
 
-    party = open_party(profile)
-    market, claims, refusals = party.market, [], []
-    to = keystore.address_of(to) if to else party.address
-    party.catch_up()
+    session = open_session(profile)
+    market, claims, refusals = session.market, [], []
+    to = keystore.address_of(to) if to else session.address
+    session.catch_up()
     # A stranger can name any payee in a task whose token burns gas, so such a task must be asked for by its number.
-    enrolments = (market.index.events_by(party.address, name) for name in ("Published", "Joined", "Accepted"))
+    enrolments = (market.index.events_by(session.address, name) for name in ("Published", "Joined", "Accepted"))
     mine = sorted({event.args["task"] for events in enrolments for event in events})
     for number in numbers or mine:
         task = market.pass_deadline(market.task(number))
         try:
-            task = party.close_and_confirm(task) if task.closable_since is not None else task
-            if amount := party.claim(task, to):
+            task = session.close_and_confirm(task) if task.closable_since is not None else task
+            if amount := session.claim(task, to):
                 claims.append({"task": number, "amount": amount, "token": task.terms.token, "to": to})
                 paid = money(amount, token_record(market.chain, task.terms.token))
-                click.echo(plain(f"Task {number}: {paid} to {to}."), err=as_json)
+                click.echo(printable(f"Task {number}: {paid} to {to}."), err=as_json)
         except (Refused, NodeError) as error:  # one token that blocks the account must not hold up the others
             refusals.append(f"task {number}: {error}")
-        if party.address == task.terms.buyer and market.clock() > (market.kept_until(task) or float("inf")):
+        if session.address == task.terms.buyer and market.clock() > (market.kept_until(task) or float("inf")):
             with suppress(InputError):  # a buyer has no daemon to unpin its files, and a claim must not need IPFS
-                party.library.release(task)
+                session.task_files.release(task)
     if as_json:
         print_json(claims)
     elif not claims and not refusals:

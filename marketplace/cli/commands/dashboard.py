@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from marketplace.cli.options import network_options, open_library
+from marketplace.cli.options import network_options, open_task_files
 from marketplace.cli.output import json_option
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def dashboard(port: int, launch: bool, profile: "Profile", as_json: bool) -> Non
 
     for request in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
         signal.signal(request, signal.default_int_handler)
-    with serving(open_library(profile).market, port) as url:
+    with serving(open_task_files(profile).market, port) as url:
         click.echo(json.dumps({"url": url}) if as_json else f"The dashboard is at {url}. Ctrl-C stops it.")
         if launch:
             click.launch(url)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from marketplace.cli.options import network_options, open_library
-from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
+from marketplace.cli.options import network_options, open_task_files
+from marketplace.cli.output import json_option, print_fields, print_json, print_table, printable
 from marketplace.cli.reading import reading_options
 from trainer.base.errors import InputError
 
@@ -52,8 +52,8 @@ def _against(source: "Source", task: str, run_model: bool, profile: Any) -> dict
     from trainer.workflows import check_data
 
     if task.isdecimal():
-        library = open_library(profile)
-        spec = library.manifest(library.market.task(int(task))).spec
+        task_files = open_task_files(profile)
+        spec = task_files.manifest(task_files.market.task(int(task))).spec
         demands = check_data.Demands(spec.recipe, spec.min_samples, spec)
     else:
         demands = check_data.read_demands(Path(task), run_model=run_model)
@@ -82,4 +82,4 @@ def _print(report: dict[str, Any]) -> None:
         click.echo()
         print_fields(fields)
     for note in report["notes"]:
-        click.echo(f"note: {plain(note)}")
+        click.echo(f"note: {printable(note)}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from marketplace.cli.commands.dashboard import wait_for_interrupt
-from marketplace.cli.output import json_option, plain, print_json
+from marketplace.cli.output import json_option, print_json, printable
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, watc
         raise InputError("--data-only starts no trade for --dashboard to show; drop one of them")
     _claim_folder(out, sellers)
     if data_only:
-        from marketplace.demo.digits import deal
+        from marketplace.demo.digits import split
 
-        rows = deal(out, sellers)
-        return print_json(rows) if as_json else click.echo(plain(f"Wrote {', '.join(rows)} (.npz) to {out}."))
+        rows = split(out, sellers)
+        return print_json(rows) if as_json else click.echo(printable(f"Wrote {', '.join(rows)} (.npz) to {out}."))
 
     from marketplace.demo.stage import Stage
 
@@ -68,7 +68,9 @@ def _print(result: dict[str, Any]) -> None:
     print_payouts(result, {seller["address"]: seller["name"] for seller in result["sellers"]})
     click.echo()
     print_gas(result["gas"], ("contract",), {}, "")
-    click.echo(plain(f"Accuracy on 10,000 unseen images: {result['test_score']:.4f}. The model is {result['model']}."))
+    click.echo(
+        printable(f"Accuracy on 10,000 unseen images: {result['test_score']:.4f}. The model is {result['model']}.")
+    )
 
 
 def _claim_folder(out: Path, sellers: int) -> None:

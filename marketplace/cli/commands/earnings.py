@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from marketplace.cli.options import account_options, open_library
+from marketplace.cli.options import account_options, open_task_files
 from marketplace.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def earnings(profile: "Profile", as_json: bool) -> None:
     from marketplace.reports.wording import amount
 
     address = keystore.address_of(profile.require("account"))
-    records = payouts.earnings(open_library(profile).market, address)
+    records = payouts.earnings(open_task_files(profile).market, address)
     if as_json:
         print_json(records)
     elif records:

@@ -11,11 +11,11 @@ from marketplace.cli.options import (
     account_options,
     device_option,
     network_options,
-    open_library,
-    open_party,
+    open_session,
+    open_task_files,
     task_argument,
 )
-from marketplace.cli.output import json_option, plain, print_json
+from marketplace.cli.output import json_option, print_json, printable
 from marketplace.cli.reading import reading_options
 from trainer.base.errors import InputError
 
@@ -83,11 +83,13 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
     result["plots"] = higas_plots.draw(result, {}, out, "" if data else " (simulated data)")
     if as_json:
         return print_json(result)
-    click.echo(plain(f"The data are from {data}." if data else f"All data are simulated, with seed {options['seed']}."))
+    click.echo(
+        printable(f"The data are from {data}." if data else f"All data are simulated, with seed {options['seed']}.")
+    )
     higas_display.print_hierarchy(result, {})
     if result["live"]:
         higas_display.print_live(result["live"], result["token"])
-    return click.echo("\n" + plain(f"The task file is {task}, and the plots are {' and '.join(result['plots'])}."))
+    return click.echo("\n" + printable(f"The task file is {task}, and the plots are {' and '.join(result['plots'])}."))
 
 
 @higas.command()
@@ -118,19 +120,21 @@ def company(
     from marketplace.reports.hierarchy import hierarchy, measured
 
     endpoints = _endpoints(stations)
-    party, policy, device = open_seller((data,), reading=reading, **selling)
-    daemon = Company(party, policy, number, endpoints, patience, device)
+    session, policy, device = open_seller((data,), reading=reading, **selling)
+    daemon = Company(session, policy, number, endpoints, patience, device)
     daemon.join()
     serve(daemon)
-    party.catch_up()
-    report, outcome = hierarchy(party.library, party.market.task(number)) or {}, daemon.shelf.outcome()
-    report["companies"] = [own for own in report["companies"] if own["address"] == party.address]
+    session.catch_up()
+    report, outcome = hierarchy(session.task_files, session.market.task(number)) or {}, daemon.store.outcome()
+    report["companies"] = [own for own in report["companies"] if own["address"] == session.address]
     if outcome:
-        report["companies"][0] |= {"final": measured(outcome.horizontal), "model": str(daemon.shelf.model)}
+        report["companies"][0] |= {"final": measured(outcome.horizontal), "model": str(daemon.store.model)}
     if as_json:
         return print_json(report)
     higas_display.print_hierarchy(report, keystore.names())
-    return click.echo(plain(f"The joint model, in this company's units, is {daemon.shelf.model}.") if outcome else "")
+    return click.echo(
+        printable(f"The joint model, in this company's units, is {daemon.store.model}.") if outcome else ""
+    )
 
 
 @higas.command()
@@ -160,7 +164,7 @@ def station(number: int, data: Path, served: str, listen: str, profile: "Profile
     from trainer.data.source import Source
 
     source, endpoint = Source.parse(reading | {"path": data}, "the options"), Endpoint.parse(listen)
-    serve(Station(open_party(profile), number, keystore.address_of(served), source, endpoint=endpoint, **rest))
+    serve(Station(open_session(profile), number, keystore.address_of(served), source, endpoint=endpoint, **rest))
 
 
 @higas.command()
@@ -190,13 +194,13 @@ def forecast(
     from marketplace.home import keystore
     from trainer.data.source import Source
 
-    forecaster, names = Forecaster(open_party(profile), number, _endpoints(stations), prepay), keystore.names()
+    forecaster, names = Forecaster(open_session(profile), number, _endpoints(stations), prepay), keystore.names()
     stored = {"path": data} if data else dict(forecaster.outcome.source) | {"until": None}
     result = forecaster.forecast(Source.parse(stored | reading, "the options"), rows)
     print_json(result) if as_json else print_forecasts(result, names)
     for bought in (bought for bought in result["stations"] if bought["problem"]):
         name = names.get(bought["address"], bought["address"])
-        click.echo(plain(f"note: fell back to the model without {name}: {bought['problem']}"), err=True)
+        click.echo(printable(f"note: fell back to the model without {name}: {bought['problem']}"), err=True)
 
 
 @higas.command()
@@ -211,14 +215,14 @@ def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json:
     from marketplace.home import keystore
     from marketplace.reports.wording import money
 
-    party = open_party(profile)
-    party.catch_up()
-    task = party.market.pass_deadline(party.market.task(number))
-    result = claims.claim(party, task, keystore.address_of(to) if to else party.address, close=close)
+    session = open_session(profile)
+    session.catch_up()
+    task = session.market.pass_deadline(session.market.task(number))
+    result = claims.claim(session, task, keystore.address_of(to) if to else session.address, close=close)
     if as_json:
         return print_json(result)
     taken = [f"{name} {money(result[name], result['token'])}" for name in claims.KINDS if result[name]]
-    click.echo(plain(f"Task {number}: {', '.join(taken)} to {result['to']}." if taken else "Nothing to claim now."))
+    click.echo(printable(f"Task {number}: {', '.join(taken)} to {result['to']}." if taken else "Nothing to claim now."))
     for waiting in result["waiting"]:
         click.echo(f"After {datetime.fromtimestamp(waiting['until'], UTC):%Y-%m-%d %H:%M} UTC: {waiting['what']}.")
     return None
@@ -236,9 +240,9 @@ def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) 
     from marketplace.home import keystore
     from marketplace.reports.hierarchy import hierarchy
 
-    library = open_library(profile)
-    terms_of(library, task := library.market.task(number))
-    result = hierarchy(library, task) or {}
+    task_files = open_task_files(profile)
+    terms_of(task_files, task := task_files.market.task(number))
+    result = hierarchy(task_files, task) or {}
     if folder:
         from marketplace.cli.higas_plots import draw
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from marketplace.cli.output import json_option, plain, print_csv, print_table
+from marketplace.cli.output import json_option, print_csv, print_table, printable
 from marketplace.cli.reading import reading_options
 from trainer.base.errors import InputError
 
@@ -39,7 +39,7 @@ def predict(
             raise InputError("this model scales every site's rows alike, so it needs no --history; remove it")
         past = source.model_copy(update={"path": history, "since": None, "until": None})
         prepared = loading.prepare(past, saved.recipe, None)
-        loading.some(past, prepared.examples)
+        loading.require_rows(past, prepared.examples)
         statistics = prepared.statistics
     found = prediction.predict(saved.model, saved.recipe, statistics, source, keep)
     rows = [dict(zip(found.columns, row, strict=True)) for row in zip(*found.columns.values(), strict=True)]
@@ -52,4 +52,4 @@ def predict(
         *found.notes,
         *["scaled as the buyer's site; for another, pass its past rows as --history"] * by_buyer,
     ):
-        click.echo(f"note: {plain(note)}", err=True)
+        click.echo(f"note: {printable(note)}", err=True)

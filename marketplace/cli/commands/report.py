@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from marketplace.cli.options import Amount, network_options, open_library, task_argument
-from marketplace.cli.output import json_option, plain, print_csv, print_json
+from marketplace.cli.options import Amount, network_options, open_task_files, task_argument
+from marketplace.cli.output import json_option, print_csv, print_json, printable
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.client.task_files import Library
+    from marketplace.client.task_files import TaskFiles
     from marketplace.home.profile import Profile
     from marketplace.protocol.task_state import Task
 
@@ -54,11 +54,11 @@ def gas(
     from marketplace.home import keystore
     from marketplace.reports.gas import gas_report
 
-    library = open_library(profile)
-    task = library.market.task(number)
-    result = gas_report(library.market, task, gwei=gwei, ether_price=ether_price)
+    task_files = open_task_files(profile)
+    task = task_files.market.task(number)
+    result = gas_report(task_files.market, task, gwei=gwei, ether_price=ether_price)
     if html:
-        _write_page(html, force, "gas", library, task, gas=result, gwei=gwei, currency=currency)
+        _write_page(html, force, "gas", task_files, task, gas=result, gwei=gwei, currency=currency)
     if as_json:
         print_json(result | {"currency": None if ether_price is None else currency})
     elif as_csv:
@@ -80,11 +80,11 @@ def payouts(number: int, profile: "Profile", as_json: bool, as_csv: bool, html: 
     from marketplace.home import keystore
     from marketplace.reports import payouts as reports
 
-    library = open_library(profile)
-    task = library.market.task(number)
-    result = reports.payouts(library, task)
+    task_files = open_task_files(profile)
+    task = task_files.market.task(number)
+    result = reports.payouts(task_files, task)
     if html:
-        _write_page(html, force, "payouts", library, task, payouts=result)
+        _write_page(html, force, "payouts", task_files, task, payouts=result)
     if as_json:
         print_json(result)
     elif as_csv:
@@ -93,13 +93,13 @@ def payouts(number: int, profile: "Profile", as_json: bool, as_csv: bool, html: 
         print_payouts(result, keystore.names())
 
 
-def _write_page(path: Path, force: bool, kind: str, library: "Library", task: "Task", **records: Any) -> None:
+def _write_page(path: Path, force: bool, kind: str, task_files: "TaskFiles", task: "Task", **records: Any) -> None:
     from marketplace.dashboard.rendering import is_report, report_file
     from marketplace.home import keystore
 
     if path.exists() and not (force or is_report(path)):
         raise InputError(f"{path} exists and is no report; name another file, or pass --force to replace it")
-    page = report_file(kind, library, task, keystore.names(), **records)
+    page = report_file(kind, task_files, task, keystore.names(), **records)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8")
-    click.echo(plain(f"Wrote {path}."), err=True)
+    click.echo(printable(f"Wrote {path}."), err=True)

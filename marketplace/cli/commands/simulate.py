@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from marketplace.cli.options import device_option
-from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
+from marketplace.cli.output import json_option, print_fields, print_json, print_table, printable
 from marketplace.cli.reading import reading_options
 from marketplace.home.atomic_files import write_private
 from trainer.base.errors import InputError
@@ -54,7 +54,7 @@ def simulate(
     from trainer.higas.history import History
     from trainer.higas.site import Site
     from trainer.round.verdict import Statement
-    from trainer.task.bundle import Job, TaskFile
+    from trainer.task.bundle import TaskFile, ValidationBundle
     from trainer.workflows import simulation
 
     written = TaskFile.read(task)
@@ -62,7 +62,7 @@ def simulate(
         written = written.model_copy(update={"valuation": written.valuation.model_copy(update={"method": method})})
     rounds = rounds or _count(written.market, "rounds") or DEFAULT_ROUNDS
     per_round = per_round or _count(written.market, "per_round")
-    job = Job.from_task(written, task.parent)
+    job = ValidationBundle.from_task(written, task.parent)
     sources = [Source.parse(reading | {"path": file}, "the options") for file in files]
     rows = [data.load(source, job.spec.recipe, job.checkpoint.statistics) for source in sources]
     sellers = [simulation.honest(examples, device) for examples in rows]
@@ -106,4 +106,4 @@ def _show(summary: dict[str, Any], scores: list[float], sellers: list[dict[str, 
     print_table([{name: cell for name, cell in seller.items() if name != "reasons"} for seller in sellers])
     for seller in sellers:
         for reason in seller["reasons"]:
-            click.echo(plain(f"{seller['file']}: {reason}"))
+            click.echo(printable(f"{seller['file']}: {reason}"))

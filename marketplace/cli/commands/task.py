@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from marketplace.cli.options import Amount, account_options, network_options, open_library, open_party, task_argument
-from marketplace.cli.output import json_option, plain, print_fields, print_json, print_table
+from marketplace.cli.options import (
+    Amount,
+    account_options,
+    network_options,
+    open_session,
+    open_task_files,
+    task_argument,
+)
+from marketplace.cli.output import json_option, print_fields, print_json, print_table, printable
 from marketplace.cli.reading import reading_options
 from marketplace.protocol.terms import MAX_SELLERS, STATES, Phase
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.client.session import Party
+    from marketplace.client.session import Session
     from marketplace.home.profile import Profile
     from marketplace.protocol.task_state import Task
 
@@ -63,7 +70,7 @@ def init(
     }
     (print_json if as_json else print_fields)(result)
     for note in (*drafted.notes, *(() if devnet or "committee" in choices else ("name a committee under [market]",))):
-        click.echo(plain(f"note: {note}"), err=True)
+        click.echo(printable(f"note: {note}"), err=True)
 
 
 @task.command()
@@ -77,10 +84,10 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
     from marketplace.protocol.terms import ZERO_ADDRESS
     from marketplace.reports.wording import amount, money
     from marketplace.roles.buyer import quote as quoting
-    from marketplace.roles.buyer.publishing import TaskFile, token_of
+    from marketplace.roles.buyer.publishing import Publication, token_of
 
-    file = TaskFile.read(path)
-    token = token_of(open_library(profile).market, file.offer) if profile.rpc else Token(ZERO_ADDRESS, "tokens", 18)
+    file = Publication.read(path)
+    token = token_of(open_task_files(profile).market, file.offer) if profile.rpc else Token(ZERO_ADDRESS, "tokens", 18)
     terms, units = file.terms(ZERO_ADDRESS, token, file.offer.committee), token._asdict()
     result = quoting.quote(file, terms, rows or max(len(file.job.validation), file.job.spec.min_samples))
     if as_json:
@@ -109,15 +116,17 @@ def publish(path: Path, copy: int, profile: "Profile", as_json: bool) -> None:
     """Escrow the budget and the fees, and offer the task. Repeating this moves no money."""
     from marketplace.roles.buyer import publishing
 
-    party = open_party(profile)
-    party.library.storage.version()
-    number, new = publishing.publish(party, publishing.TaskFile.read(path), copy=copy)
-    published = party.market.task(number)
+    session = open_session(profile)
+    session.task_files.storage.version()
+    number, new = publishing.publish(session, publishing.Publication.read(path), copy=copy)
+    published = session.market.task(number)
     if as_json:
         print_json({"task": number, "new": new, "escrow": published.terms.escrow})
     elif new:
-        escrow = party.market.token(published).text(published.terms.escrow)
-        click.echo(plain(f"Published task {number}, with {escrow} in escrow. Follow it: fedmarket task watch {number}"))
+        escrow = session.market.token(published).text(published.terms.escrow)
+        click.echo(
+            printable(f"Published task {number}, with {escrow} in escrow. Follow it: fedmarket task watch {number}")
+        )
     else:
         click.echo(f"This file is already task {number} ({published.state}); pass --copy {copy + 1} for another.")
 
@@ -133,7 +142,7 @@ def list_(profile: "Profile", as_json: bool, **choice: Any) -> None:
     from marketplace.reports.tasks import listing
     from marketplace.reports.wording import money
 
-    tasks = listing(open_library(profile), **choice)
+    tasks = listing(open_task_files(profile), **choice)
     if as_json:
         return print_json(tasks)
     print_table(
@@ -158,8 +167,8 @@ def show(number: int, profile: "Profile", as_json: bool) -> None:
     from marketplace.cli.display import print_task
     from marketplace.reports.tasks import detail
 
-    library = open_library(profile)
-    record = detail(library, library.market.pass_deadline(library.market.task(number)))
+    task_files = open_task_files(profile)
+    record = detail(task_files, task_files.market.pass_deadline(task_files.market.task(number)))
     (print_json if as_json else print_task)(record)
 
 
@@ -173,12 +182,12 @@ def watch(number: int, timeout: float, profile: "Profile", as_json: bool) -> Non
     from marketplace.cli.watching import follow
     from marketplace.reports.tasks import detail
 
-    library, until = open_library(profile), time.monotonic() + timeout
-    for current in follow(library, number, err=as_json):
+    task_files, until = open_task_files(profile), time.monotonic() + timeout
+    for current in follow(task_files, number, err=as_json):
         if current.phase != Phase.CLOSED and time.monotonic() > until:
             raise InputError(f"task {number} is still {current.state} after {timeout:g} s; see `fedmarket task show`")
     if as_json:
-        print_json(detail(library, current))
+        print_json(detail(task_files, current))
 
 
 @task.command("top-up")
@@ -190,17 +199,17 @@ def top_up(number: int, total: Decimal, profile: "Profile", as_json: bool) -> No
     """Raise a task's budget to TOTAL whole tokens. Repeating this moves no money."""
     from marketplace.client.session import topping_up
 
-    party, found = _open(profile, number)
-    token = party.market.token(found)
+    session, found = _open(profile, number)
+    token = session.market.token(found)
     budget = token.units(total, "the total")
-    if party.address != found.terms.buyer:
+    if session.address != found.terms.buyer:
         raise InputError(f"only its buyer, {found.terms.buyer}, may top up task {number}; pass that --account")
     if budget < found.budget:
         raise InputError(f"the budget is already {token.text(found.budget)}; give the new total, not the increase")
     if budget > found.budget:
         if found.phase not in (Phase.ENROLLING, Phase.TRAINING, Phase.DECIDING):
             raise InputError(f"task {number} is {found.state}, so its budget is final; publish another")
-        party.send(topping_up(party.market, found, budget))
+        session.send(topping_up(session.market, found, budget))
     _say(as_json, {"task": number, "budget": budget}, f"The budget of task {number} is {token.text(budget)}.")
 
 
@@ -245,8 +254,8 @@ def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Prof
     from marketplace.protocol.terms import from_chain_score
     from marketplace.roles.buyer import delivery
 
-    party, found = _open(profile, number)
-    model = delivery.fetch(party, found)
+    session, found = _open(profile, number)
+    model = delivery.fetch(session, found)
     files = {out: model.dumps()}
     if onnx:
         from trainer.models.export import to_onnx
@@ -263,19 +272,19 @@ def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Prof
     _say(as_json, result, f"Wrote {' and '.join(map(str, files))}: {model.spec.metric} {score:.4f}.")
 
 
-def _open(profile: "Profile", number: int) -> tuple["Party", "Task"]:
-    party = open_party(profile)
-    party.catch_up()
-    return party, party.market.pass_deadline(party.market.task(number))
+def _open(profile: "Profile", number: int) -> tuple["Session", "Task"]:
+    session = open_session(profile)
+    session.catch_up()
+    return session, session.market.pass_deadline(session.market.task(number))
 
 
 def _close(profile: "Profile", number: int, as_json: bool, obstacle: Callable[["Task"], str | None]) -> None:
-    party, found = _open(profile, number)
+    session, found = _open(profile, number)
     if reason := obstacle(found):
         raise InputError(f"task {number} {reason}")
-    closed = party.close_and_confirm(found)
-    claimed = party.claim(closed)
-    part = f" {party.account.name} claimed {party.market.token(closed).text(claimed)}." if claimed else ""
+    closed = session.close_and_confirm(found)
+    claimed = session.claim(closed)
+    part = f" {session.account.name} claimed {session.market.token(closed).text(claimed)}." if claimed else ""
     _say(
         as_json, {"task": number, "state": closed.state, "claimed": claimed}, f"Task {number} is {closed.state}.{part}"
     )
@@ -287,4 +296,4 @@ def _refuse_existing(path: Path, force: bool) -> None:
 
 
 def _say(as_json: bool, result: dict[str, Any], sentence: str) -> None:
-    print_json(result) if as_json else click.echo(plain(sentence))
+    print_json(result) if as_json else click.echo(printable(sentence))

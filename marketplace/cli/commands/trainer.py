@@ -31,8 +31,8 @@ def run(paths: tuple[Path, ...], **options: Any) -> None:
     from marketplace.cli.selling import open_seller
     from marketplace.cli.serving import serve
 
-    party, policy, device = open_seller(paths, **options)
+    session, policy, device = open_seller(paths, **options)
 
     from marketplace.roles.seller.daemon import Seller
 
-    serve(Seller(party, policy, device=device))
+    serve(Seller(session, policy, device=device))

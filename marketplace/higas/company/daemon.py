@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from marketplace.client.session import Party, check_recipient
+from marketplace.client.session import Session, check_recipient
 from marketplace.higas import split as splits
-from marketplace.higas.company.store import Outcome, Shelf
+from marketplace.higas.company.store import CompanyStore, Outcome
 from marketplace.higas.deal import Deal, terms_of
 from marketplace.higas.protocol import Remote
 from marketplace.higas.split import Split
@@ -32,10 +32,16 @@ class Company(Seller):
     higas = True
 
     def __init__(
-        self, party: Party, policy: Policy, number: int, stations: Mapping[str, Endpoint], patience: float, device: str
+        self,
+        session: Session,
+        policy: Policy,
+        number: int,
+        stations: Mapping[str, Endpoint],
+        patience: float,
+        device: str,
     ) -> None:
         """A station that is silent for `patience` seconds after the task has closed is left out of the model."""
-        super().__init__(party, policy, device=device)
+        super().__init__(session, policy, device=device)
         if len(policy.data) != 1 or policy.data[0].privacy:
             raise InputError("a company has one file, and its figures are not covered by privacy; give only --data")
         if len(stations) > MAX_STATIONS or self.address in stations:
@@ -43,23 +49,23 @@ class Company(Seller):
                 f"a company has at most {MAX_STATIONS} stations, and is not one of them; correct --station"
             )
         self._number, self._stations, self._patience = number, dict(stations), patience
-        self._spec, self._settings = terms_of(self.library, self.market.task(number))
+        self._spec, self._settings = terms_of(self.task_files, self.market.task(number))
         self._source = Source(**policy.data[0].model_dump(include=set(Source.model_fields)))
-        self.shelf, self._give_up_at = Shelf(party, number), NEVER
+        self.store, self._give_up_at = CompanyStore(session, number), NEVER
         self._site: Site | None = None
         self._signals: dict[int, Signal] = {}
         self._bytes = 0
 
     def join(self) -> None:
         """Take a seat unless it has one, or raise why not."""
-        self.party.catch_up()
+        self.session.catch_up()
         task = self.market.pass_deadline(self.market.task(self._number))
         check_recipient(self.market, task.terms.token, self._pay_to or self.address)
         if not self.takes_part(task):
             if task.phase != Phase.ENROLLING:
                 raise InputError(f"task {task.id} is {task.state} and takes no more companies; see `task list`")
             self.enrol(task)
-            self.party.catch_up()
+            self.session.catch_up()
         elif lacking := [each for each in self._roster(task) if each not in self._stations]:
             raise InputError(f"this company joined with the station {lacking[0]}; pass it as --station")
 
@@ -78,27 +84,27 @@ class Company(Seller):
                 raise InputError(f"station {station}: {error}") from None
         if not self._stations:
             return super().payee(task)
-        return splits.deploy(self.party, task, self._settings, list(self._stations))
+        return splits.deploy(self.session, task, self._settings, list(self._stations))
 
     def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
         return self._site_of(task).update(model, seed, task.round.number - 1)
 
     def collect(self, task: Task) -> float:
         super().collect(task)
-        outcome = self.shelf.outcome() or (self._fit(task) if task.state == "settled" else None)
+        outcome = self.store.outcome() or (self._fit(task) if task.state == "settled" else None)
         if split := self._split(task):
             if outcome and split.points is None:
                 self._allot(split, outcome.measures)
-            split.collect(self.party)
-            if amount := split.withdraw(self.party, self._pay_to or self.address):
+            split.collect(self.session)
+            if amount := split.withdraw(self.session, self._pay_to or self.address):
                 log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
         self.stop()
         return NEVER
 
     def _fit(self, task: Task) -> Outcome:
-        key, site, roster = self.party.account.box_key, self._site_of(task), self._roster(task)
+        key, site, roster = self.session.account.box_key, self._site_of(task), self._roster(task)
         paid = task.decisions[-1].proposal.points and any(task.pay(task.decisions[-1].proposal))
-        model = self.library.model(task, key, site.initial, best=bool(paid))
+        model = self.task_files.model(task, key, site.initial, best=bool(paid))
         fitting, notes = Fitting(site.history, site.forecast(model)), {}
         self._give_up_at = min(self._give_up_at, self.market.clock() + self._patience)
         for place, station in enumerate(roster):
@@ -122,16 +128,16 @@ class Company(Seller):
             blend=blend,
             bytes=self._bytes,
         )
-        self.shelf.store(Checkpoint(model.spec, site.history.statistics, model.weights).dumps(), outcome)
+        self.store.store(Checkpoint(model.spec, site.history.statistics, model.weights).dumps(), outcome)
         return outcome
 
     def _allot(self, split: Split, measures: Measures) -> None:
         """The whole part goes to stations. Were an unearned pool refunded, a company could take it from them."""
         points = to_points(of_stations(self._settings, measures), self._settings.rule, splits.WHOLE)
         points = points or dict.fromkeys(measures.stations or range(len(split.stations)), 1)
-        report = self.library.storage.put(measures.encode(), f"fedmarket/higas/{split.address}")
+        report = self.task_files.storage.put(measures.encode(), f"fedmarket/higas/{split.address}")
         try:
-            self.party.send(split.allotting(points, report))
+            self.session.send(split.allotting(points, report))
         except Refused as error:
             if error.name != "AllotmentClosed":
                 raise
@@ -139,7 +145,7 @@ class Company(Seller):
 
     def _site_of(self, task: Task) -> Site:
         if self._site is None:
-            initial = self.library.initial_model(task, self.party.account.box_key)
+            initial = self.task_files.initial_model(task, self.session.account.box_key)
             self._site = Site(History.read(self._source, self._spec.recipe, initial.statistics), initial, self._device)
         return self._site
 
@@ -151,4 +157,4 @@ class Company(Seller):
 
     def _call(self, task: Task, station: str) -> Remote:
         deal = Deal(self.market, task.id, task.terms.token, self.address, station)
-        return Remote(deal, self.party.account, self._stations[station], self.shelf.secrets)
+        return Remote(deal, self.session.account, self._stations[station], self.store.secrets)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from marketplace.client.session import Party
-from marketplace.higas.company.store import Outcome, Shelf
+from marketplace.client.session import Session
+from marketplace.higas.company.store import CompanyStore, Outcome
 from marketplace.higas.deal import Deal
 from marketplace.higas.protocol import BOUGHT, FOR_SALE, Remote
 from marketplace.higas.wire import Endpoint
@@ -22,38 +22,38 @@ from trainer.workflows.predict import load_saved
 
 class Forecaster:
     def __init__(
-        self, party: Party, number: int, moved: Mapping[str, Endpoint] | None = None, prepay: int = 100
+        self, session: Session, number: int, moved: Mapping[str, Endpoint] | None = None, prepay: int = 100
     ) -> None:
         """`moved` has the stations that listen elsewhere now. A channel is funded for `prepay` forecasts at a time."""
-        self._party, self._task, self._prepay = party, party.market.task(number), prepay
-        self._shelf = Shelf(party, number)
-        if (outcome := self._shelf.outcome()) is None:
+        self._session, self._task, self._prepay = session, session.market.task(number), prepay
+        self._store = CompanyStore(session, number)
+        if (outcome := self._store.outcome()) is None:
             raise InputError(f"this account has no model of task {number} here; run `fedmarket higas company` first")
         self.outcome: Outcome = outcome
         self._endpoints = {station: Endpoint.parse(text) for station, text in outcome.stations.items()}
         if strangers := sorted((moved or {}).keys() - self._endpoints.keys()):
             raise InputError(f"{strangers[0]} is not one of this company's stations in the task; correct --station")
         self._endpoints |= moved or {}
-        settings = read_header(self._shelf.model.read_bytes()).spec.higas
+        settings = read_header(self._store.model.read_bytes()).spec.higas
         assert settings is not None
-        self._price = party.market.token(self._task).units(settings.forecast_price, "forecast_price")
+        self._price = session.market.token(self._task).units(settings.forecast_price, "forecast_price")
 
     def forecast(self, source: Source, rows: int) -> dict[str, Any]:
         """From each of the file's last `rows` rows."""
-        saved, outcome = load_saved(self._shelf.model), self.outcome
+        saved, outcome = load_saved(self._store.model), self.outcome
         prepared = loading.prepare(source, saved.recipe, saved.statistics, labelled=False)
         examples = take(in_order(source, prepared.examples), slice(-rows, None))
         due, horizontal = due_times(examples, saved.recipe), in_units(saved.model, examples)
         own, columns = outcome.own.apply(saved.recipe, examples, horizontal)
         used = [list(outcome.stations)[place] for place in sorted(outcome.measures.values)]
         signals = np.full((len(used), len(due)), np.nan)
-        with FileLock(self._shelf.folder / "forecast.lock"), ThreadPoolExecutor(len(used) or 1) as threads:
-            self._party.catch_up()
+        with FileLock(self._store.folder / "forecast.lock"), ThreadPoolExecutor(len(used) or 1) as threads:
+            self._session.catch_up()
             purchases = list(threads.map(lambda station, row: self._purchase(station, due, row), used, signals))
         forecasts = np.clip(outcome.blend.forecast(own, columns, signals.T), *examples.bounds)
         return {
             "task": self._task.id,
-            "token": self._party.market.token(self._task)._asdict(),
+            "token": self._session.market.token(self._task)._asdict(),
             "paid": sum(purchase["paid"] for purchase in purchases),
             "fallback": bool(np.isnan(signals).any()),
             "stations": purchases,
@@ -65,21 +65,21 @@ class Forecaster:
 
     def _purchase(self, station: str, due: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
         """Fills `signal` as far as the station answers. A voucher is never more than one forecast ahead."""
-        party, paid, problem = self._party, 0, None
-        deal = Deal(party.market, self._task.id, self._task.terms.token, party.address, station)
+        session, paid, problem = self._session, 0, None
+        deal = Deal(session.market, self._task.id, self._task.terms.token, session.address, station)
         channel = deal.channel(turn := deal.open_turn())
         try:
-            with Remote(deal, party.account, self._endpoints[station], self._shelf.secrets) as remote:
+            with Remote(deal, session.account, self._endpoints[station], self._store.secrets) as remote:
                 (offers, held), balance = remote.tab(due, turn), channel.balance()
-                if held and held != channel.sign(party.account, held.total):
+                if held and held != channel.sign(session.account, held.total):
                     raise InputError("it shows a voucher that this company never signed")
                 start, count = max(held.total if held else 0, balance.paid), int((offers == FOR_SALE).sum())
                 if start + count * self._price > balance.deposited:
-                    party.send(channel.funding(start + max(count, self._prepay) * self._price))
-                    party.catch_up()
+                    session.send(channel.funding(start + max(count, self._prepay) * self._price))
+                    session.catch_up()
                 for row in np.flatnonzero((offers == FOR_SALE) | (offers == BOUGHT)):
                     fresh = offers[row] == FOR_SALE
-                    voucher = channel.sign(party.account, start + paid + self._price) if fresh else None
+                    voucher = channel.sign(session.account, start + paid + self._price) if fresh else None
                     signal[row] = remote.buy(due[row], turn, voucher)
                     paid += self._price if fresh else 0
         except InputError as error:

@@ -3,30 +3,30 @@
 from functools import cached_property
 from typing import Literal
 
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.higas.deal import folder_of
 from marketplace.home.atomic_files import write_private
 from trainer.base.schema import Schema
 from trainer.data.source import Source
 from trainer.higas.cipher import Secret
 from trainer.higas.forecaster import Blend, Own
-from trainer.higas.records import Figures, Measures
+from trainer.higas.records import Measures, SelfReportedScores
 
 
 class Outcome(Schema):
     version: Literal[1] = 1
     source: Source
     stations: dict[str, str]  # where each listens, in the order of their places
-    horizontal: Figures  # of the model that the company received
+    horizontal: SelfReportedScores  # of the model that the company received
     measures: Measures
     own: Own
     blend: Blend
     bytes: int  # that the fit sent and received
 
 
-class Shelf:
-    def __init__(self, party: Party, task: int) -> None:
-        self.folder = folder_of(party, task)
+class CompanyStore:
+    def __init__(self, session: Session, task: int) -> None:
+        self.folder = folder_of(session, task)
         self.model, self._outcome = self.folder / "model.safetensors", self.folder / "outcome.json"
 
     @cached_property

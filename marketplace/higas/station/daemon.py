@@ -9,10 +9,10 @@ from functools import lru_cache
 import numpy as np
 from filelock import FileLock, Timeout
 
-from marketplace.client.session import Party, check_recipient
+from marketplace.client.session import Session, check_recipient
 from marketplace.higas.deal import Deal, folder_of, terms_of
 from marketplace.higas.split import Split, basis_points
-from marketplace.higas.station.server import Desk
+from marketplace.higas.station.server import StationServer
 from marketplace.higas.wire import Endpoint
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
@@ -30,7 +30,7 @@ class Station(Daemon):
 
     def __init__(
         self,
-        party: Party,
+        session: Session,
         number: int,
         company: str,
         source: Source,
@@ -43,9 +43,9 @@ class Station(Daemon):
         blur: float = 0,
         pay_to: str | None = None,
     ) -> None:
-        super().__init__(party, pay_to)
+        super().__init__(session, pay_to)
         task, chain = self.market.task(number), self.market.chain
-        spec, self._settings = terms_of(self.library, task)
+        spec, self._settings = terms_of(self.task_files, task)
         step, lag = str(spec.recipe.step), spec.recipe.horizon if lag is None else lag
         self._fellows = Trust(fellows or ([] if chain.profile.devnet else [self.address]), chain, "station")
         self._to, self._endpoint = self._pay_to or self.address, endpoint
@@ -56,7 +56,7 @@ class Station(Daemon):
         def read(_modified: int, _size: int) -> Strategy:
             found = Strategy(source, step, lag, time, columns)
             if blur:
-                secret = hmac.digest(bytes(party.account.box_key), b"higas/blur", "sha256")
+                secret = hmac.digest(bytes(session.account.box_key), b"higas/blur", "sha256")
                 found.blur(blur, secret, np.datetime64(spec.recipe.train_until))
             return found
 
@@ -64,7 +64,7 @@ class Station(Daemon):
             return read((file := source.path.stat()).st_mtime_ns, file.st_size)
 
         strategy()  # a bad file is reported now
-        folder, self._held = folder_of(party, number), ExitStack()
+        folder, self._held = folder_of(session, number), ExitStack()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         try:
             self._held.enter_context(FileLock(folder / "station.lock", timeout=0))
@@ -72,13 +72,13 @@ class Station(Daemon):
             raise InputError(f"this station already serves task {number} in another process; stop that one") from None
         price = self.market.token(task).units(self._settings.forecast_price, "forecast_price")
         deal = Deal(self.market, number, task.terms.token, company, self.address)
-        self._desk = Desk(deal, folder, price, strategy, self._admit)
+        self._desk = StationServer(deal, folder, price, strategy, self._admit)
 
     def run(self) -> None:
         """When it is stopped it cashes its vouchers, since it could then miss a notice."""
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, lambda *_: self.stop())
-        with self._held, self._desk.listen(self._endpoint, self.party.account) as server:
+        with self._held, self._desk.listen(self._endpoint, self.session.account) as server:
             log.info("listening on %s", Endpoint(self._endpoint.host, server.server_address[1]))
             super().run()
             server.shutdown()
@@ -109,14 +109,14 @@ class Station(Daemon):
         self._cash(task, urgent=True)
         if not self._paid and (split := self._split(task)):
             if self.market.clock() > (self.market.kept_until(task) or 0) - task.terms.keep_time + COMPANY_FIRST:
-                split.collect(self.party)
-            if amount := split.withdraw(self.party, self._to):
+                split.collect(self.session)
+            if amount := split.withdraw(self.session, self._to):
                 log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
             self._paid = bool(amount) or (split.points is not None and split.received is not None)
         return self.market.clock() + (1 if self.market.development else 60)
 
     def _cash(self, task: Task, *, urgent: bool) -> None:
-        if amount := self._desk.till.cash(self.party, self._to, urgent=urgent):
+        if amount := self._desk.vouchers.cash(self.session, self._to, urgent=urgent):
             log.info("task %d: cashed vouchers for %s", task.id, self.market.token(task).text(amount))
 
     def _split(self, task: Task) -> Split | None:

@@ -20,7 +20,7 @@ from pydantic import ConfigDict
 
 from marketplace.higas.deal import Deal
 from marketplace.higas.protocol import BOUGHT, FOR_SALE, LACKING, MAX_HEAD, SLOW, TIME, Reply, Request, body
-from marketplace.higas.station.vouchers import Till
+from marketplace.higas.station.vouchers import VoucherStore
 from marketplace.higas.wire import Endpoint, Wire
 from marketplace.home.atomic_files import write_private
 from marketplace.home.keystore import Account
@@ -49,12 +49,12 @@ class Fit(Schema):
     free_until: int = 0  # the last time of the history
 
 
-class Desk:
+class StationServer:
     def __init__(
         self, deal: Deal, folder: Path, price: int, strategy: Callable[[], Strategy], admit: Callable[[], None]
     ) -> None:
         """`admit` raises unless the chain secures the station's pay. Until then only times are compared."""
-        self.deal, self.till, self._price = deal, Till(deal, folder), price
+        self.deal, self.vouchers, self._price = deal, VoucherStore(deal, folder), price
         self._strategy, self._admit, self._lock = strategy, admit, threading.Lock()
         self._path = folder / f"fit-{deal.company}.json"
         self._fit = Fit.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else None
@@ -108,8 +108,8 @@ class Desk:
             return Reply(), offers.tobytes()
         self._admit()
         if request.kind == "tab":
-            offers[np.isin(seconds, list(self.till.book.sold)) & (offers == FOR_SALE)] = BOUGHT
-            return Reply(voucher=self.till.book.vouchers.get(request.turn)), offers.tobytes()
+            offers[np.isin(seconds, list(self.vouchers.book.sold)) & (offers == FOR_SALE)] = BOUGHT
+            return Reply(voucher=self.vouchers.book.vouchers.get(request.turn)), offers.tobytes()
         if (offers == LACKING).any():
             raise InputError("it has no row for a time that was asked for")
         if request.kind == "products":
@@ -149,7 +149,7 @@ class Desk:
         if not (fit and fit.coefficients):
             raise InputError("no model has been fitted with it")
         if request.kind == "buy" and len(due) == 1:
-            self.till.take(last, self._price, request.turn, request.voucher)
+            self.vouchers.take(last, self._price, request.turn, request.voucher)
         elif request.kind == "buy" or last > fit.free_until:
             raise InputError("forecasts after the history are sold one by one")
         return self._coefficients.apply(due, fit.basis.apply(strategy.raw(due)))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.higas.channels import Voucher
 from marketplace.higas.deal import Deal
 from marketplace.home.atomic_files import write_private
@@ -20,7 +20,7 @@ class Book(Schema):
     sold: frozenset[int] = frozenset()  # times
 
 
-class Till:
+class VoucherStore:
     def __init__(self, deal: Deal, folder: Path) -> None:
         self._deal, self._path = deal, folder / f"vouchers-{deal.company}.json"
         self.book = Book.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else Book()
@@ -44,13 +44,13 @@ class Till:
         write_private(self._path, book.encode())
         self.book = book
 
-    def cash(self, party: Party, to: str, *, urgent: bool = False) -> int:
+    def cash(self, session: Session, to: str, *, urgent: bool = False) -> int:
         """One transaction a channel. With `urgent`, only of those under notice."""
         cashed = 0
         for turn, voucher in self.book.vouchers.items():
             channel = self._deal.channel(turn)
             balance = channel.balance()
             if (due := min(voucher.total, balance.deposited) - balance.paid) > 0 and (balance.ends_at or not urgent):
-                party.send(channel.cashing(voucher, to))
+                session.send(channel.cashing(voucher, to))
                 cashed += due
         return cashed

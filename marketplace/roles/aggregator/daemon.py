@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.protocol import envelope
 from marketplace.protocol.goal_check import check_goal
 from marketplace.protocol.messages import MAX_MANIFEST_BYTES
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
-from marketplace.roles.aggregator.verifier import Referee
+from marketplace.roles.aggregator.verifier import Verifier
 from marketplace.roles.aggregator.voter import Voter
 from marketplace.roles.daemon import NEVER, Daemon, Declined, declining, log
 from marketplace.roles.trust import Trust
@@ -31,14 +31,14 @@ class Aggregator(Daemon):
 
     def __init__(
         self,
-        party: Party,
+        session: Session,
         conditions: Conditions,
         *,
         pay_to: str | None = None,
         device: str = "cpu",
         scheduler: str | None = None,
     ) -> None:
-        super().__init__(party, pay_to)
+        super().__init__(session, pay_to)
         if scheduler:  # now, and not once a bond depends on it
             cluster.connect(scheduler).close()
         self._conditions, self._device, self._scheduler = conditions, device, scheduler
@@ -53,12 +53,12 @@ class Aggregator(Daemon):
             return
         self._check_terms(task)
         with declining():
-            referee = self._voter(task).referee
-            check_goal(terms, referee.state, referee.spec.metric)
-            job = self.library.manifest(task).job
+            verifier = self._voter(task).verifier
+            check_goal(terms, verifier.state, verifier.spec.metric)
+            job = self.task_files.manifest(task).job
             for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (job, MAX_JOB_BYTES + envelope.OVERHEAD)):
-                self.library.put(terms, self.library.storage.get(file, limit))  # so that the buyer may go offline
-        self.party.send(self.market.contract("accept", terms, deposit=(terms.token, terms.bond)))
+                self.task_files.put(terms, self.task_files.storage.get(file, limit))  # so that the buyer may go offline
+        self.session.send(self.market.contract("accept", terms, deposit=(terms.token, terms.bond)))
         log.info("task %d: accepted", task.id)
 
     def work(self, task: Task) -> float:
@@ -82,7 +82,7 @@ class Aggregator(Daemon):
 
     def _voter(self, task: Task) -> Voter:
         voter = self._voters.get(task.id)
-        if voter is None or not voter.referee.follows(task):
-            referee = Referee(self.library, task, self.party.account.box_key, self._device, self._scheduler)
-            voter = self._voters[task.id] = Voter(self.party, referee)
+        if voter is None or not voter.verifier.follows(task):
+            verifier = Verifier(self.task_files, task, self.session.account.box_key, self._device, self._scheduler)
+            voter = self._voters[task.id] = Voter(self.session, verifier)
         return voter

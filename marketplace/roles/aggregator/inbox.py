@@ -6,9 +6,9 @@ from concurrent.futures import Executor, Future, wait
 from nacl.public import PrivateKey
 
 from marketplace.client.ipfs import Missing
-from marketplace.client.task_files import Library, is_outage
-from marketplace.protocol.messages import Copy, Report
-from marketplace.protocol.task_state import Motion, Post, Round, Task
+from marketplace.client.task_files import TaskFiles, is_outage
+from marketplace.protocol.messages import Report, VoterFiles
+from marketplace.protocol.task_state import Post, ProposalWithVotes, Round, Task
 from trainer.base.errors import InputError
 from trainer.task.update import Update
 
@@ -16,14 +16,14 @@ LEAST_WAIT = 1  # second
 
 
 class Inbox:
-    def __init__(self, library: Library, task: Task, number: int, key: PrivateKey, threads: Executor) -> None:
+    def __init__(self, task_files: TaskFiles, task: Task, number: int, key: PrivateKey, threads: Executor) -> None:
         self.number = number
         self.posts: dict[int, Post] = {}
         self.updates: dict[int, Update] = {}
         self.direct: set[int] = set()  # read from the seller's own file, so no proposal may leave them out
         self.refused: dict[int, str] = {}
-        self._library, self._task, self._key, self._threads = library, task, key, threads
-        self._spec = library.manifest(task).spec
+        self._task_files, self._task, self._key, self._threads = task_files, task, key, threads
+        self._spec = task_files.manifest(task).spec
         self._fetches: dict[int, Future[None]] = {}
         self._payloads: dict[int, bytes] = {}  # kept until they are hosted, for a seller can withdraw its file
         self._hosted: dict[int, bytes] = {}
@@ -59,20 +59,20 @@ class Inbox:
         self.direct, self._closed = self.posts.keys() - self.refused.keys(), True
         return []
 
-    def recover(self, task: Task, motion: Motion, seats: set[int]) -> None:
+    def recover(self, task: Task, candidate: ProposalWithVotes, seats: set[int]) -> None:
         """Read these updates, from the copies of the motion's voters if their sellers' files will not do."""
         fetches = {} if self._closed else {seat: self._fetches[seat] for seat in seats & self._fetches.keys()}
         wait(fetches.values(), LEAST_WAIT)  # no longer, or a restart would wait for every seller that has left
         for seat in sorted(seats):
 
-            def read(copy: Copy, _: Report, seat: int = seat) -> None:
+            def read(copy: VoterFiles, _: Report, seat: int = seat) -> None:
                 if seat not in copy.updates or seat not in self.posts:
                     raise InputError("it does not hold that update")
                 self._read(seat, copy.updates[seat])
 
             try:
                 if seat not in self.updates:
-                    self._library.from_copies(task, motion, read, f"update of seat {seat}")
+                    self._task_files.from_copies(task, candidate, read, f"update of seat {seat}")
             except Missing:
                 wait([fetches[seat]] if seat in fetches else [])
                 if seat not in self.updates:
@@ -96,17 +96,17 @@ class Inbox:
 
     def _read(self, seat: int, file: bytes) -> None:
         digest, limit = self.posts[seat].digest, self._spec.max_update_bytes
-        payload = self._library.get_sealed(file, digest, self._label(seat), self._key, limit)
+        payload = self._task_files.get_sealed(file, digest, self._label(seat), self._key, limit)
         self._payloads[seat], self.updates[seat] = payload, Update.loads(self._spec, payload)
 
     def _host(self, seat: int) -> None:
         if payload := self._payloads.get(seat):  # or another thread has hosted it
-            readers = self._library.market.committee_keys(self._task)
-            self._hosted[seat] = self._library.put_sealed(self._task.terms, self._label(seat), payload, readers)
+            readers = self._task_files.market.committee_keys(self._task)
+            self._hosted[seat] = self._task_files.put_sealed(self._task.terms, self._label(seat), payload, readers)
             self._payloads.pop(seat, None)
 
     def _label(self, seat: int) -> str:
-        return self._library.labels.update(self._task.id, self.number, self._task.seats[seat].seller)
+        return self._task_files.labels.update(self._task.id, self.number, self._task.seats[seat].seller)
 
 
 def _lost(fetch: Future[None]) -> bool:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from nacl.public import PrivateKey
 
-from marketplace.client.task_files import Library
+from marketplace.client.task_files import TaskFiles
 from marketplace.protocol import envelope
 from marketplace.protocol.messages import Report, outcome
-from marketplace.protocol.task_state import Motion, Round, Task
+from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
 from marketplace.protocol.terms import Proposal
 from marketplace.roles.aggregator.inbox import Inbox
 from trainer.base.errors import InputError
 from trainer.round import transitions as rules
 from trainer.round.verdict import Verdict
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 from trainer.task.spec import MAX_JOB_BYTES
 
 DOWNLOADS = 32
@@ -29,16 +29,16 @@ class Result(NamedTuple):
     digests: tuple[bytes, bytes | None]
 
 
-class Referee:
+class Verifier:
     def __init__(
-        self, library: Library, task: Task, key: PrivateKey, device: str = "cpu", scheduler: str | None = None
+        self, task_files: TaskFiles, task: Task, key: PrivateKey, device: str = "cpu", scheduler: str | None = None
     ) -> None:
-        self._library, self._key, self._terms = library, key, task.terms
-        manifest = library.manifest(task)
+        self._task_files, self._key, self._terms = task_files, key, task.terms
+        manifest = task_files.manifest(task)
         self.spec = manifest.spec
-        sealed = library.storage.get(manifest.job, MAX_JOB_BYTES + envelope.OVERHEAD)
-        label = library.labels.job(task.terms.buyer, task.terms.salt)
-        job = Job.loads(self.spec, envelope.unseal(label, sealed, key, manifest.job_digest))
+        sealed = task_files.storage.get(manifest.job, MAX_JOB_BYTES + envelope.OVERHEAD)
+        label = task_files.labels.job(task.terms.buyer, task.terms.salt)
+        job = ValidationBundle.loads(self.spec, envelope.unseal(label, sealed, key, manifest.job_digest))
         self.state = rules.start(job, device, scheduler)
         self._applied: list[Proposal] = []
         self._threads = ThreadPoolExecutor(DOWNLOADS)
@@ -58,7 +58,7 @@ class Referee:
     def apply(self, task: Task, played: Round) -> None:
         """Move on by the next decision. It needs no scoring, so a restart is quick."""
         assert played.decision is not None
-        report, inbox = self._library.report(task, played.decision), self.inbox(task, played)
+        report, inbox = self._task_files.report(task, played.decision), self.inbox(task, played)
         inbox.recover(task, played.decision, set(report.verdict.coefficients))
         result = self.result(task, played, report.verdict)
         if result.digests[0] != report.model:
@@ -69,7 +69,7 @@ class Referee:
     def inbox(self, task: Task, played: Round, *, host: bool = False) -> Inbox:
         known = self._inbox
         if known is None or not known.serves(task, played):
-            known = self._inbox = Inbox(self._library, task, played.number, self._key, self._threads)
+            known = self._inbox = Inbox(self._task_files, task, played.number, self._key, self._threads)
             self._verdicts, self._result = {}, None
         known.fetch(played, host=host)
         return known
@@ -80,11 +80,11 @@ class Referee:
         model, best = self.result(task, played, verdict).digests
         return Report(verdict=verdict, model=model, best=best)
 
-    def objection(self, task: Task, played: Round, motion: Motion) -> str | None:
+    def objection(self, task: Task, played: Round, candidate: ProposalWithVotes) -> str | None:
         """Why a proposal does not hold, if it does not. Raises Missing when its files cannot be read."""
-        report, inbox = self._library.report(task, motion), self.inbox(task, played)
+        report, inbox = self._task_files.report(task, candidate), self.inbox(task, played)
         used, theirs = frozenset(played.posts.keys() - report.verdict.refusals.keys()), report.verdict
-        inbox.recover(task, motion, set(used))
+        inbox.recover(task, candidate, set(used))
         if left_out := inbox.direct - used:
             return f"it leaves out the update of seat {min(left_out)}, which is sound"
         if not theirs.coefficients.keys() <= used:
@@ -104,7 +104,7 @@ class Referee:
             model = state.current.dump_trained() if played.number else state.current.dumps()
             paid = played.number and any(task.pay(Proposal(b"", *outcome(verdict, self.spec.metric, len(task.seats)))))
             best = (model if state.best is state.current else state.best.dump_trained()) if paid else None
-            label = self._library.labels.model(task.id)
+            label = self._task_files.labels.model(task.id)
             digests = envelope.digest(label, model), None if best is None else envelope.digest(label, best)
             self._result = verdict, Result(state, model, best, digests)
         return self._result[1]

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import ConfigDict
 
 from marketplace.client.market import Market
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.tokens import Token
 from marketplace.home import keystore
@@ -22,7 +22,7 @@ from trainer.base.errors import InputError
 from trainer.base.metrics import METRICS
 from trainer.base.schema import Schema, read_toml
 from trainer.round import transitions as rules
-from trainer.task.bundle import Job
+from trainer.task.bundle import ValidationBundle
 
 
 class Heading(Schema):
@@ -34,17 +34,17 @@ class Heading(Schema):
 
 
 @dataclass(frozen=True)
-class TaskFile:
+class Publication:
     path: Path
     title: str
     offer: Offer
-    job: Job
+    job: ValidationBundle
     state: rules.State
 
     @classmethod
     def read(cls, path: Path) -> Self:
         heading = Heading.parse(read_toml(path), str(path))
-        job = Job.from_file(path)
+        job = ValidationBundle.from_file(path)
         if job.spec.higas and not heading.market.allow:
             raise InputError("companies report their own figures, so Hi-GAS needs an allow-list; name them under allow")
         return cls(path, heading.title or path.stem, heading.market, job, rules.start(job))
@@ -77,33 +77,33 @@ class TaskFile:
         return terms
 
 
-def publish(party: Party, file: TaskFile, *, copy: int = 1) -> tuple[int, bool]:
+def publish(session: Session, file: Publication, *, copy: int = 1) -> tuple[int, bool]:
     """The task's number, and whether it is new. The same copy of the same file is always the same task."""
-    market, library, offer = party.market, party.library, file.offer
+    market, task_files, offer = session.market, session.task_files, file.offer
     committee = _addresses(market, offer.committee, "committee")
     allowed = _addresses(market, offer.allow, "allow")
-    terms = file.terms(party.address, token_of(market, offer), committee)
+    terms = file.terms(session.address, token_of(market, offer), committee)
 
-    party.catch_up()
-    earlier, salt = _published(party), _salt(file.path, copy)
+    session.catch_up()
+    earlier, salt = _published(session), _salt(file.path, copy)
     if salt in earlier:
         return earlier[salt], False
 
     readers = [_key_of(market, member) for member in committee]
-    terms, label, job = terms._replace(salt=salt), library.labels.job(party.address, salt), file.job.dumps()
+    terms, label, job = terms._replace(salt=salt), task_files.labels.job(session.address, salt), file.job.dumps()
     manifest = Manifest(
         title=file.title,
         spec=file.job.spec,
-        job=library.put_sealed(terms, label, job, readers),
+        job=task_files.put_sealed(terms, label, job, readers),
         job_digest=envelope.digest(label, job),
-        buyer_key=party.key,
+        buyer_key=session.key,
         allowed=allowed,
     )
     root = merkle.root([merkle.seller_leaf(seller) for seller in allowed]) if allowed else NO_ALLOW_LIST
-    terms = terms._replace(manifest=library.put(terms, manifest.encode()), allow_list=root)
-    party.send(market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
-    party.catch_up()
-    return _published(party)[salt], True
+    terms = terms._replace(manifest=task_files.put(terms, manifest.encode()), allow_list=root)
+    session.send(market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
+    session.catch_up()
+    return _published(session)[salt], True
 
 
 def token_of(market: Market, offer: Offer) -> Token:
@@ -129,9 +129,9 @@ def _key_of(market: Market, member: str) -> bytes:
     return key
 
 
-def _published(party: Party) -> dict[int, int]:
+def _published(session: Session) -> dict[int, int]:
     """This buyer's tasks, by salt."""
-    events = party.market.index.events_by(party.address, "Published")
+    events = session.market.index.events_by(session.address, "Published")
     return {Terms(*event.args["terms"]).salt: event.args["task"] for event in events}
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from marketplace.protocol.terms import Terms, from_chain_score, to_chain_score
 
 if TYPE_CHECKING:
-    from marketplace.roles.buyer.publishing import TaskFile
+    from marketplace.roles.buyer.publishing import Publication
 
 # Typical gas, with the approval where a call deposits tokens. A test holds these against receipts.
 PUBLISH_GAS = 235_000
@@ -18,7 +18,7 @@ SETTLE_GAS, SETTLE_LINE_GAS = 130_000, 7_000
 CLAIM_GAS = 50_000
 
 
-def quote(file: "TaskFile", terms: Terms, rows: int) -> dict[str, Any]:
+def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
     """With every seat taken and every round played. `rows` is how many a typical seller has."""
     from trainer import training
     from trainer.base.metrics import METRICS

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from marketplace.client.ipfs import Storage
-from marketplace.client.session import Party
+from marketplace.client.session import Session
 from marketplace.home.atomic_files import write_private
 from marketplace.protocol import envelope, merkle
 from marketplace.protocol.errors import Unavailable
@@ -14,8 +14,8 @@ from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Phase, Proposal
 from marketplace.roles.daemon import NEVER, Daemon, Declined, declining, log
 from marketplace.roles.seller.policy import DataSet, Policy
-from marketplace.roles.seller.privacy_ledger import Ledger
-from marketplace.roles.seller.task_filter import Screen
+from marketplace.roles.seller.privacy_ledger import PrivacyLedger
+from marketplace.roles.seller.task_filter import TaskFilter
 from trainer import data
 from trainer.base.errors import InputError
 from trainer.base.schema import Schema
@@ -35,7 +35,7 @@ class Choice(Schema):
     data: DataSet
 
 
-class Bench(NamedTuple):
+class SeatContext(NamedTuple):
     """What a seat needs in every round."""
 
     opening: Proposal
@@ -49,18 +49,18 @@ class Seller(Daemon):
     unhurried = frozenset({"Joined", "Accepted", "Posted", "Proposed", "Endorsed", "Claimed"})
     higas = False  # which kind of task it joins
 
-    def __init__(self, party: Party, policy: Policy, *, device: str = "cpu") -> None:
-        super().__init__(party, policy.pay_to)
+    def __init__(self, session: Session, policy: Policy, *, device: str = "cpu") -> None:
+        super().__init__(session, policy.pay_to)
         if not policy.data:
             raise InputError("there is no data to train on; pass --data FILE, or add [[data]] to the policy")
         if lost := [source.path for source in policy.data if not source.path.exists()]:
             raise InputError(f"there is no file {lost[0]}; check the path")
-        self._policy, self._device, self._ledger = policy, device, Ledger(self.market.chain.folder)
-        self._screen = Screen(self.market, policy, self._ledger, device)
+        self._policy, self._device, self._ledger = policy, device, PrivacyLedger(self.market.chain.folder)
+        self._task_filter = TaskFilter(self.market, policy, self._ledger, device)
         self._remote = Storage(policy.upload_to) if policy.upload_to else None
         if self._remote:
             self._remote.version()  # a wrong address shows now, not after a stake is locked
-        self._benches: dict[int, Bench] = {}
+        self._contexts: dict[int, SeatContext] = {}
 
     def takes_part(self, task: Task) -> bool:
         return task.seat_of(self.address) is not None
@@ -71,14 +71,14 @@ class Seller(Daemon):
             raise Declined("every seat is taken")
         if self.address in (terms.buyer, *terms.committee):
             raise Declined("this account is its buyer or sits in its committee")
-        self._screen.check_terms(task)
+        self._task_filter.check_terms(task)
         with declining():
-            if bool(self.library.manifest(task).spec.higas) != self.higas:
+            if bool(self.task_files.manifest(task).spec.higas) != self.higas:
                 raise Declined("a Hi-GAS task is joined with `fedmarket higas company`, and no other task is")
             proof = self._proof(task)
             self._choose(task)
-        arguments = (terms, self.party.key, self.payee(task), proof)
-        self.party.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
+        arguments = (terms, self.session.key, self.payee(task), proof)
+        self.session.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
         log.info("task %d: joined with %s", task.id, self._chosen(task).label)
 
     def work(self, task: Task) -> float:
@@ -92,7 +92,7 @@ class Seller(Daemon):
             return NEVER
         saved = outbox.read_bytes()
         file = self._upload(task, saved[DIGEST_BYTES:])
-        self.party.send(self.market.contract("post", task.id, number, file, saved[:DIGEST_BYTES]))
+        self.session.send(self.market.contract("post", task.id, number, file, saved[:DIGEST_BYTES]))
         log.info("task %d: posted round %d", task.id, number)
         return NEVER
 
@@ -107,34 +107,34 @@ class Seller(Daemon):
         return len(task.members) + (task.seat_of(self.address) or 0)
 
     def forget(self, task: Task) -> None:
-        self._benches.pop(task.id, None)
+        self._contexts.pop(task.id, None)
         shutil.rmtree(self._folder(task), ignore_errors=True)
 
     def release(self, task: Task) -> None:
         super().release(task)
-        pin = self.library.pin_name(task.terms)
+        pin = self.task_files.pin_name(task.terms)
         if self._remote:
             self._remote.release(pin)
         if self._policy.pinning_service:
-            (self._remote or self.library.storage).release_remotely(self._policy.pinning_service, pin)
+            (self._remote or self.task_files.storage).release_remotely(self._policy.pinning_service, pin)
 
     def _proof(self, task: Task) -> list[bytes]:
         if task.terms.allow_list == NO_ALLOW_LIST:
             return []
-        leaves = [merkle.seller_leaf(seller) for seller in self.library.manifest(task).allowed]
+        leaves = [merkle.seller_leaf(seller) for seller in self.task_files.manifest(task).allowed]
         if (mine := merkle.seller_leaf(self.address)) not in leaves or merkle.root(leaves) != task.terms.allow_list:
             raise Declined("this account is not on its allow-list")
         return merkle.proof(leaves, leaves.index(mine))
 
     def _choose(self, task: Task) -> None:
-        chosen = self._screen.choose(task, self.library.manifest(task).spec)
+        chosen = self._task_filter.choose(task, self.task_files.manifest(task).spec)
         choice = Choice(data=DataSet.parse(chosen.identity, chosen.label))
         write_private(self._folder(task) / "choice.json", choice.encode())
 
     def _chosen(self, task: Task) -> DataSet:
         path = self._folder(task) / "choice.json"
         if not path.exists():  # a new machine
-            self._screen.check_terms(task)
+            self._task_filter.check_terms(task)
             self._choose(task)
         joined = Choice.parse(path.read_bytes(), str(path)).data
         for candidate in self._policy.data:
@@ -142,24 +142,24 @@ class Seller(Daemon):
                 return candidate
         raise InputError(f"{joined.path} is no longer served as when it was joined; restore that, or delete {path}")
 
-    def _bench(self, task: Task) -> Bench:
-        bench, opening = self._benches.get(task.id), task.decisions[0].proposal
-        if bench is None or bench.opening != opening:
-            chosen, initial = self._chosen(task), self.library.initial_model(task, self.party.account.box_key)
+    def _context(self, task: Task) -> SeatContext:
+        context, opening = self._contexts.get(task.id), task.decisions[0].proposal
+        if context is None or context.opening != opening:
+            chosen, initial = self._chosen(task), self.task_files.initial_model(task, self.session.account.box_key)
             examples = data.load(chosen, initial.spec.recipe, initial.statistics)
-            bench = self._benches[task.id] = Bench(opening, chosen, initial, examples)
-        return bench
+            context = self._contexts[task.id] = SeatContext(opening, chosen, initial, examples)
+        return context
 
     def _train(self, task: Task, outbox: Path) -> bool:
-        bench, key = self._bench(task), self.party.account.box_key
-        model = self.library.model(task, key, bench.initial)
-        cost = bench.data, model.spec.training, len(bench.examples)
+        context, key = self._context(task), self.session.account.box_key
+        model = self.task_files.model(task, key, context.initial)
+        cost = context.data, model.spec.training, len(context.examples)
         if not self._ledger.allows(*cost):
             return False
-        label = self.library.labels.update(task.id, task.round.number, self.address)
+        label = self.task_files.labels.update(task.id, task.round.number, self.address)
         # Secret, and the same after a crash. Private training ignores it, and draws fresh noise.
         seed = int.from_bytes(hmac.digest(bytes(key), f"{label}/{outbox.name}".encode(), "sha256")[:7])
-        payload = self.train(task, model, bench.examples, seed, bench.data.privacy).dumps()
+        payload = self.train(task, model, context.examples, seed, context.data.privacy).dumps()
         sealed = envelope.seal(label, payload, self.market.committee_keys(task))
         if not self._ledger.spend(*cost):  # another task took the rest meanwhile
             return False
@@ -170,7 +170,7 @@ class Seller(Daemon):
 
     def _upload(self, task: Task, sealed: bytes) -> bytes:
         """Returns once the update is where the committee can get it."""
-        pin, storage = self.library.pin_name(task.terms), self._remote or self.library.storage
+        pin, storage = self.task_files.pin_name(task.terms), self._remote or self.task_files.storage
         file = storage.put(sealed, pin)
         if self._remote and not storage.holds(file):
             raise Unavailable(f"{storage.name} did not keep the update; check upload_to")

@@ -18,7 +18,7 @@ class Spent(Schema):
     budgets: dict[str, Budget] = Field({})
 
 
-class Ledger:
+class PrivacyLedger:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "state" / "privacy.json"
 

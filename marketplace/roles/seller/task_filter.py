@@ -8,7 +8,7 @@ from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import BASIS_POINTS
 from marketplace.roles.daemon import Declined
 from marketplace.roles.seller.policy import DataSet, Policy
-from marketplace.roles.seller.privacy_ledger import Ledger
+from marketplace.roles.seller.privacy_ledger import PrivacyLedger
 from marketplace.roles.trust import Trust
 from trainer import data, training
 from trainer.base.errors import InputError
@@ -18,8 +18,8 @@ from trainer.training import privacy
 TIME_MARGIN = 2  # a round must last this many times what training takes, to leave room for the files
 
 
-class Screen:
-    def __init__(self, market: Market, policy: Policy, ledger: Ledger, device: str) -> None:
+class TaskFilter:
+    def __init__(self, market: Market, policy: Policy, ledger: PrivacyLedger, device: str) -> None:
         self._market, self._policy, self._ledger, self._device = market, policy, ledger, device
         self._buyers = Trust(policy.buyers, market.chain, "buyer")
         self._aggregators = Trust(policy.aggregators, market.chain, "aggregator")

@@ -11,8 +11,8 @@ from pytest import approx
 from marketplace.higas.channels import Voucher
 from marketplace.higas.deal import Deal
 from marketplace.higas.protocol import BOUGHT, FOR_SALE, LACKING, TIME, Remote, Reply, Request
-from marketplace.higas.station.server import Desk
-from marketplace.higas.station.vouchers import Till
+from marketplace.higas.station.server import StationServer
+from marketplace.higas.station.vouchers import VoucherStore
 from marketplace.higas.wire import Endpoint, Wire
 from marketplace.protocol.errors import Unavailable
 from tests.higas.local import Plain, fitting_of
@@ -40,7 +40,7 @@ def secrets():
 
 class Pair:
     def __init__(self, trade, member, folder, secrets):
-        self.company, self.station = trade.party("seller-1"), trade.party("seller-2")
+        self.company, self.station = trade.session("seller-1"), trade.session("seller-2")
         self.deal = Deal(
             trade.market, next(TASKS), trade.devnet.profile.token, self.company.address, self.station.address
         )
@@ -50,14 +50,14 @@ class Pair:
         self.start()
 
     def start(self):
-        self.desk = Desk(self.deal, self.folder, PRICE, lambda: self.strategy, self.admit)
-        self.server = self.desk.listen(Endpoint("127.0.0.1", 0), self.station.account)
-        self.remote = Remote(self.deal, self.company.account, Endpoint(*self.server.server_address), self.secrets)
+        self.server = StationServer(self.deal, self.folder, PRICE, lambda: self.strategy, self.admit)
+        self.listener = self.server.listen(Endpoint("127.0.0.1", 0), self.station.account)
+        self.remote = Remote(self.deal, self.company.account, Endpoint(*self.listener.server_address), self.secrets)
 
     def stop(self):
         self.remote.wire.close()
-        self.server.shutdown()
-        self.server.server_close()
+        self.listener.shutdown()
+        self.listener.server_close()
 
     def admit(self):
         if self.obstacle:
@@ -201,19 +201,19 @@ def test_a_forecast_leaves_only_for_a_voucher_that_can_be_cashed_and_is_paid_onc
     offers, held = pair.remote.tab(np.array([due[5], due[6], pair.next + 3600]), 0)
     assert (offers.tolist(), held) == ([BOUGHT, FOR_SALE, LACKING], pair.voucher(PRICE))
     assert pair.remote.buy(due[5], 0, None) == signal.values[5]
-    assert pair.desk.till.cash(pair.station, pair.station.address, urgent=True) == 0
+    assert pair.server.vouchers.cash(pair.station, pair.station.address, urgent=True) == 0
     pair.company.send(pair.channel.giving_notice())
     with pytest.raises(InputError, match="notice"):
         pair.remote.buy(due[6], 0, pair.voucher(2 * PRICE))
-    assert pair.desk.till.cash(pair.station, pair.station.address, urgent=True) == PRICE
+    assert pair.server.vouchers.cash(pair.station, pair.station.address, urgent=True) == PRICE
     assert pair.deal.open_turn() == 1
 
 
 def test_any_number_of_vouchers_costs_a_station_one_transaction(pair, trade):
-    till, before = Till(pair.deal, pair.folder), trade.balance("seller-2")
+    vouchers, before = VoucherStore(pair.deal, pair.folder), trade.balance("seller-2")
     pair.company.send(pair.channel.funding(150 * PRICE))
     for count in range(1, 101):
-        till.take(count, PRICE, 0, pair.voucher(count * PRICE))
-    cashed = [Till(pair.deal, pair.folder).cash(pair.station, pair.station.address) for _ in range(2)]
+        vouchers.take(count, PRICE, 0, pair.voucher(count * PRICE))
+    cashed = [VoucherStore(pair.deal, pair.folder).cash(pair.station, pair.station.address) for _ in range(2)]
     assert cashed == [100 * PRICE, 0] and pair.station.sent == 1
     assert trade.balance("seller-2") - before == 100 * PRICE

@@ -1,6 +1,6 @@
 """examples/air-quality.toml through `fedmarket simulate`: its error, how shares repeat, and what invented rows earn.
 
-python benchmarks/air_quality.py [--data DIR] [--seeds 3]
+python benchmarks/air_quality.py --data DATA [--seeds 3]
 """
 
 import csv

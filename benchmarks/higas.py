@@ -1,6 +1,6 @@
 """Hi-GAS on real data.
 
-python benchmarks/higas.py [--data DIR] [vertical] [strategy] [leak] [history] [rows] [paid]
+python benchmarks/higas.py --data DATA [vertical] [strategy] [leak] [history] [rows] [paid]
 """
 
 import argparse
@@ -235,7 +235,7 @@ def paid(data, scratch):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (vertical, strategy, leak, history, rows, paid)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--data", type=Path, required=True, help="holds heat/ and gas/; see docs/benchmarks.md")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
     arguments = parser.parse_args()
     for chosen in arguments.parts or parts:

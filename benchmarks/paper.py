@@ -1,6 +1,6 @@
 """The marketplace paper's experiments on full MNIST: Figures 3, 5, 7, 8 and 9, as tables and as plots in docs/img/.
 
-python benchmarks/paper.py [--data DIR] [--rounds 5] [--out DIR] [--figures 3 5 8]
+python benchmarks/paper.py --data DATA [--rounds 5] [--out DIR] [--figures 3 5 8]
 """
 
 import json

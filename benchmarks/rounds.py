@@ -1,6 +1,6 @@
 """CPU time and memory of an aggregator's rounds with many sellers, and with a large model.
 
-python benchmarks/rounds.py many|large [--data DIR]
+python benchmarks/rounds.py many|large --data DATA
 """
 
 import resource

@@ -21,7 +21,7 @@ BUYER = "Wanshouxigong"
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="holds mnist/, air_beijing/")
+    arguments.add_argument("--data", type=Path, required=True, help="the folder of data sets; see docs/benchmarks.md")
     return arguments
 
 

@@ -106,11 +106,11 @@ CASES = {
     "cnn": Case(cnn, digits, "accuracy", 12),
     "late-round": Case(mlp, digits, "accuracy", 12, rounds=1, head_start=3000),
     "air-rmse": Case(lambda: mlp(54, 64, 1), air, "rmse", 12, rate=0.01),
-    # The estimator's settings were chosen on the four above, before it first saw these.
+    # The estimator was tuned on the four games above and the last two below. These three are held out.
     "lstm-mae": Case(Recurrent, air, "mae", 10, rate=0.05),
     "residual-wape": Case(Residual, heat, "wape", 12, rate=0.01),
     "attention-log-loss": Case(Attending, digits, "log_loss", 11, rows=4000, rate=0.05),
-    # It was slower than a peer on these two at first sight, and was changed for them.
+    # Tuned on.
     "linear-smape": Case(lambda: nn.Sequential(nn.Flatten(), nn.Linear(42, 1)), heat, "smape", 14, rate=0.01),
     "lstm-rmse": Case(Recurrent, air, "rmse", 10, rate=0.05),
 }

@@ -54,9 +54,7 @@ def measure(name, options):
     found = value_sellers(*arguments, metric=SIZES[name].metric, tolerance=options.tolerance)
     seconds, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     ending = "exact" if found.exact else "capped" if found.capped else f"{found.share_stderr.max():.4f}"
-    return (
-        f"| {name} | {seconds:.2f} | {found.evaluations} | {ending} | {size:.0f} | {peak:.0f} | {2 * size + 1000:.0f} |"
-    )
+    return f"| {name} | {seconds:.2f} | {found.evaluations} | {ending} | {size:.0f} | {peak:.0f} |"
 
 
 if __name__ == "__main__":
@@ -64,7 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("sizes", nargs="*", default=list(SIZES))
     parser.add_argument("--tolerance", type=float, default=0.005)
     options = parser.parse_args()
-    print("| Game | Seconds | Evaluations | Largest standard error of a share | Updates, MB | Peak, MB | Limit, MB |")
+    print("| Game | Seconds | Evaluations | Largest standard error of a share | Updates, MB | Peak, MB |")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for name in options.sizes:
             pool.submit(prepare, name, options).result()

@@ -18,8 +18,9 @@ from trainer.models import build, create
 from trainer.models.settings import ModelSettings
 from trainer.models.tracing.recorder import trace
 from trainer.models.values import TensorSpec
-from trainer.training import estimate, gradients, train
+from trainer.training import estimate, train
 from trainer.training.loop import shuffled_batches
+from trainer.training.losses import loss_for, targets_for
 from trainer.training.settings import TrainingSettings
 
 IMAGE = TensorSpec((1, 12, 12))
@@ -100,14 +101,38 @@ def test_a_round_equals_the_textbook_loop(name, settings):
     assert tensors.dumps(weights) == before
 
 
-def test_large_products_give_the_same_round():
-    model = nn.Sequential(
-        nn.Flatten(), nn.Linear(144, 200), nn.ReLU(), nn.Linear(200, 130), nn.ReLU(), nn.Linear(130, 3)
-    )
-    examples, settings = images(128), {"batch_size": 128, "min_steps": 3}
-    assert gradients.ONEDNN_FROM < 128 * 200 * 130
-    found = trained(*trace(model, IMAGE), examples, **settings)
-    torch.testing.assert_close(found, textbook(model, examples, TrainingSettings(**settings)))
+@pytest.mark.parametrize(
+    ("metric", "y", "loss", "slope"),
+    [
+        ("accuracy", np.array([0, 1]), np.log(2), [[-0.25, 0.25], [0.25, -0.25]]),
+        ("rmse", np.float32([[1, 3], [-2, 4]]), 7.5, [[-0.5, -1.5], [1, -2]]),
+        ("mae", np.float32([[1, 3], [-2, 4]]), 5, [[-0.5, -0.5], [0.5, -0.5]]),
+        ("smape", np.float32([[0.9, 0.9], [-2.9, 2.9]]), 2.8, [[-0.75, -0.75], [0.25, -0.25]]),
+    ],
+)
+def test_a_metrics_loss_is_a_differentiable_mean_over_rows(metric, y, loss, slope):
+    graph, _ = trace(nn.Linear(1, 2), TensorSpec((1,)))
+    outputs = torch.zeros(2, 2, requires_grad=True)
+    found = loss_for(metric)(outputs, torch.from_numpy(targets_for(metric, graph, Examples(np.zeros((2, 1)), y))))
+    assert found.item() == pytest.approx(loss)
+    torch.testing.assert_close(torch.autograd.grad(found, outputs)[0], torch.tensor(slope))
+
+
+class TwoOffsets(nn.Module):
+    """Autograd gives both parameters views of one gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Parameter(torch.zeros(1, 3)), nn.Parameter(torch.zeros(1, 3))
+
+    def forward(self, x):
+        return x[:, 0, 0, :3] + (self.a.view(3) + self.b.view(3))
+
+
+def test_gradients_that_share_memory_are_clipped_once():
+    graph, weights = trace(TwoOffsets(), IMAGE)
+    found = trained(graph, weights, images(), min_steps=1, batch_size=40, learning_rate=1, max_gradient=0.01)
+    assert torch.cat([found["a"], found["b"]]).norm().item() == pytest.approx(0.01, rel=1e-4)
 
 
 def test_every_row_is_used_once_an_epoch():

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.training.cost import Estimate, estimate
+    from trainer.training.cost import TrainingCost, estimate
     from trainer.training.loop import train
 
-__all__ = ["Estimate", "estimate", "train"]
+__all__ = ["TrainingCost", "estimate", "train"]
 
 
 def __getattr__(name: str) -> Any:

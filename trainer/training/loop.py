@@ -15,8 +15,7 @@ from trainer.data.examples import Examples
 from trainer.models.graph import Graph
 from trainer.models.network import build
 from trainer.models.randomness import seeded
-from trainer.training.gradients import Gradient, gradient_of
-from trainer.training.losses import objective
+from trainer.training.losses import loss_for, targets_for
 from trainer.training.optimizer import Optimizer
 from trainer.training.privacy import Privacy, unsupported
 from trainer.training.private import PrivateGradient, poisson_batches
@@ -34,12 +33,16 @@ def train(
     device: str = "cpu",
     privacy: Privacy | None = None,
 ) -> Weights:
-    """The trained tensors' new values. On one CPU the seed fixes them, but with `privacy` it is not used at all."""
+    """Train the model for one round from `weights`, and return the new values of the tensors that are not frozen.
+
+    `metric` selects the loss. On one kind of CPU, the same `seed` gives the same result. With `privacy`, training is
+    DP-SGD and ignores `seed`, since its random draws must stay secret. `weights` is left unchanged.
+    """
     learner = Learner(graph, weights, examples, settings, metric, device, privacy)
     rows, seed = len(examples), secrets.randbits(64) if privacy else seed % 2**64
     batch, steps = settings.batch(rows), settings.steps(rows)
     batches = poisson_batches(rows, batch) if privacy else shuffled_batches(rows, batch, seed)
-    with learner.drawing(seed):
+    with learner.seeded_dropout(seed):
         for step in range(steps):
             learner.step(next(batches), settings.rate(step / steps))
     state = learner.model.state_dict()
@@ -50,7 +53,7 @@ def train(
 
 
 def shuffled_batches(rows: int, batch: int, seed: int) -> Iterator[np.ndarray]:
-    """Every batch is full: an epoch's last rows go with the next one's first."""
+    """Row indices for endless shuffled epochs. An epoch's last batch is filled up from the next epoch."""
     generator, order = np.random.default_rng(seed), np.empty(0, np.int64)
     while True:
         if len(order) < batch:
@@ -74,35 +77,36 @@ class Learner:
     ) -> None:
         self.graph, self.device, self.x = graph, devices.resolve(device), np.asarray(examples.x)
         _check(graph, self.x, settings, privacy)
-        slope, self.targets = objective(metric, graph, examples, privacy is not None)
+        self.loss, self.targets = loss_for(metric), targets_for(metric, graph, examples, privacy is not None)
         self.model = build(graph, weights).to(self.device).train()
         for module in self.model.modules():
             if isinstance(module, nn.Conv2d) and not privacy:
                 module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
         self.optimizer = Optimizer([each for each in self.model.parameters() if each.requires_grad], settings)
-        self.gradient: Gradient = (
-            PrivateGradient(graph, self.model, slope, privacy, settings.batch(len(self.x)))
-            if privacy
-            else gradient_of(graph, self.model, slope)
-        )
+        batch = settings.batch(len(self.x))
+        self.private_gradient = PrivateGradient(graph, self.model, self.loss, privacy, batch) if privacy else None
 
-    def drawing(self, seed: int) -> AbstractContextManager[None]:
-        """Seed dropout. A model without any need not wait for other threads."""
+    def seeded_dropout(self, seed: int) -> AbstractContextManager[None]:
+        """A context in which dropout follows `seed`. It holds a lock, so a model without dropout skips it."""
         random = any(node.op == "dropout" or getattr(node, "dropout", 0) for node in self.graph.nodes)
         return seeded(seed, self.device) if random else nullcontext()
 
     def step(self, rows: np.ndarray, rate: float) -> None:
+        """Take one optimiser step on the rows with these indices, at learning rate `rate`."""
         x, y = (torch.from_numpy(each[rows]).to(self.device) for each in (self.x, self.targets))
-        with torch.no_grad():
-            self.gradient(x, y)
-            self.optimizer.step(rate)
+        with torch.enable_grad():
+            if self.private_gradient:
+                self.private_gradient.backward(x, y)
+            else:
+                self.loss(self.model(x), y).backward()
+        self.optimizer.step(rate)
 
 
 def _check(graph: Graph, x: np.ndarray, settings: TrainingSettings, privacy: Privacy | None) -> None:
     settings.check(graph)
     if graph.input != (x.shape[1:], x.dtype.name):
         raise InputError(
-            f"the rows are not {graph.input.dtype} of shape {list(graph.input.shape)}; use the task's recipe"
+            f"the rows are not {graph.input.dtype} of shape {list(graph.input.shape)}; load them with the task's recipe"
         )
     if len(x) < (2 if graph.statistics else 1):
         raise InputError(f"this model cannot be trained on {len(x)} rows; use more")

@@ -1,4 +1,4 @@
-"""Differential privacy's settings and accounts. Opacus, and with it torch, is imported only to work out a cost."""
+"""Differential privacy's settings and accounting. Opacus, and with it torch, is imported only to work out a cost."""
 
 import warnings
 from functools import lru_cache
@@ -16,6 +16,8 @@ ORDERS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24
 
 
 class Privacy(Schema):
+    """A seller's settings for DP-SGD, with the limit on its data set's privacy loss."""
+
     epsilon: float = Field(gt=0, le=1000, description="The most that this data set may ever spend, over all tasks.")
     delta: float = Field(1e-6, gt=0, lt=1, description="Keep it well under one over the number of rows.")
     noise: float = Field(1.0, ge=0.1, le=100, description="The noise's standard deviation, as a multiple of clip.")
@@ -31,15 +33,17 @@ class Budget(Schema):
     )
 
     def spend(self, privacy: Privacy, settings: TrainingSettings, rows: int, rounds: int = 1) -> Self:
+        """The budget after `rounds` more rounds of private training on `rows` rows."""
         steps = rounds * settings.steps(rows)
         costs = _step_costs(settings.batch(rows) / rows, privacy.noise)
         return type(self)(divergences=tuple(d + steps * c for d, c in zip(self.divergences, costs, strict=True)))
 
     def allows(self, privacy: Privacy, settings: TrainingSettings, rows: int, rounds: int = 1) -> bool:
+        """Whether `rounds` more rounds would keep epsilon within the seller's limit."""
         return self.spend(privacy, settings, rows, rounds).spent(privacy.delta) <= privacy.epsilon
 
     def spent(self, delta: float) -> float:
-        """Epsilon so far."""
+        """The epsilon spent so far, at this `delta`."""
         if not any(self.divergences):
             return 0.0
         rdp = opacus().accountants.analysis.rdp
@@ -57,6 +61,7 @@ def unsupported(graph: Graph) -> str | None:
 
 
 def opacus() -> ModuleType:
+    """Import Opacus, or say how to install it."""
     try:
         import opacus.accountants.analysis.rdp
     except ImportError:
@@ -65,6 +70,6 @@ def opacus() -> ModuleType:
 
 
 @lru_cache(maxsize=256)
-def _step_costs(chance: float, noise: float) -> tuple[float, ...]:
-    costs = opacus().accountants.analysis.rdp.compute_rdp(q=chance, noise_multiplier=noise, steps=1, orders=ORDERS)
+def _step_costs(sample_rate: float, noise: float) -> tuple[float, ...]:
+    costs = opacus().accountants.analysis.rdp.compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=ORDERS)
     return tuple(max(0.0, float(cost)) for cost in costs)

@@ -14,6 +14,8 @@ DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}
 
 
 class TrainingSettings(Schema):
+    """The optimiser, its schedule and the length of a round, the same for every seller."""
+
     optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd (with momentum) or adam.")
     learning_rate: float | None = Field(
         None, gt=0, le=10, description="At the start of each round. Unless set: 0.1 for sgd, 0.003 for adam."
@@ -30,18 +32,20 @@ class TrainingSettings(Schema):
     max_gradient: float = Field(1, ge=0, le=1e6, description="A longer gradient is cut to this length; 0 never cuts.")
 
     def batch(self, rows: int) -> int:
+        """The batch size for a seller with `rows` rows."""
         return min(self.batch_size, rows)
 
     def steps(self, rows: int) -> int:
+        """The number of optimiser steps in a round, for a seller with `rows` rows."""
         return max(self.min_steps, math.ceil(self.epochs * rows / self.batch(rows)))
 
     def rate(self, progress: float) -> float:
-        """The learning rate when this part of the round is done."""
+        """The learning rate at `progress`, which runs from 0 at the start of a round to 1 at its end."""
         factor = {"linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2, "none": 1}[self.decay]
         return factor * (self.learning_rate or DEFAULT_RATES[self.optimizer])
 
     def check(self, graph: Graph) -> None:
-        """Refuse settings that cannot train this model, or not in bounded memory."""
+        """Refuse a batch size that is too small for this model, or that would take too much memory."""
         if self.batch_size * graph.activations > MAX_BATCH_ACTIVATIONS:
             raise InputError(
                 f"a batch of this model takes over {MAX_BATCH_ACTIVATIONS:,} activations; "

@@ -12,6 +12,7 @@ from marketplace.demo import trade
 from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
 from marketplace.home import keystore
+from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
 from marketplace.reports.gas import spendings
@@ -62,7 +63,7 @@ def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
         task = reach(stage, buyer, Phase.CLOSED)
         gas = [each.gas for each in spendings(buyer.market, task)]
         own = [each.gas for each in spendings(buyer.market, task) if each.sender in {s.address for s in sellers}]
-        pay = task.pay(task.decisions[-1].proposal)
+        pay = settlement.current_pay(task)
         figures = {"seconds": round(seconds), "decision_s": round(deciding / rounds, 1), "paid": sum(map(bool, pay))}
         figures |= {"own_gas_a_seller": sum(own) // count, "all_gas_a_seller": sum(gas) // count, "largest": max(gas)}
         return {"sellers": count} | figures, {"sellers": count} | {

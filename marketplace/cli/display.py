@@ -9,14 +9,14 @@ import click
 
 from marketplace.cli.output import print_fields, print_table, printable
 from marketplace.home import keystore
-from marketplace.reports.wording import Record, amount, money
+from marketplace.reports.wording import JsonObject, amount, money
 
 
 def named(address: str, names: Mapping[str, str]) -> str:
     return names.get(address, address)
 
 
-def round_line(record: Record, task: Record) -> str:
+def round_line(record: JsonObject, task: JsonObject) -> str:
     if not record["round"]:
         return printable(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
     score = "unknown" if record["score"] is None else f"{record['score']:.4f}"
@@ -25,7 +25,7 @@ def round_line(record: Record, task: Record) -> str:
     return printable(line + "".join(f"; seat {seat} left out: {why}" for seat, why in record["left_out"].items()))
 
 
-def print_task(task: Record) -> None:
+def print_task(task: JsonObject) -> None:
     names, token, deadline = keystore.names(), task["token"], task["deadline"]
     members = (named(m["address"], names) + ("" if m["accepted"] else " (not accepted)") for m in task["committee"])
     print_fields(
@@ -52,7 +52,7 @@ def print_task(task: Record) -> None:
         click.echo(round_line(record, task) + faulty)
 
 
-def print_payouts(report: Record, names: Mapping[str, str]) -> None:
+def print_payouts(report: JsonObject, names: Mapping[str, str]) -> None:
     token = report["token"]
     print_table(
         [
@@ -73,7 +73,7 @@ def print_payouts(report: Record, names: Mapping[str, str]) -> None:
     )
 
 
-def print_gas(report: Record, groups: tuple[str, ...], names: Mapping[str, str], currency: str) -> None:
+def print_gas(report: JsonObject, groups: tuple[str, ...], names: Mapping[str, str], currency: str) -> None:
     for group in groups:
         print_table([_gas_row(row, names, currency) for row in report[f"by_{group}"]])
         click.echo()
@@ -89,7 +89,7 @@ def print_gas(report: Record, groups: tuple[str, ...], names: Mapping[str, str],
     )
 
 
-def _gas_row(row: Record, names: Mapping[str, str], currency: str) -> dict[str, Any]:
+def _gas_row(row: JsonObject, names: Mapping[str, str], currency: str) -> dict[str, Any]:
     shown = {
         currency if name == "cost" else name: value
         for name, value in row.items()

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from marketplace.cli.output import print_table, printable
-from marketplace.reports.wording import Record, amount, money
+from marketplace.reports.wording import JsonObject, amount, money
 
 RULES = {"paper": "the paper's rule", "shapley": "Shapley values"}
 
 
-def verdict(figures: Record) -> str:
+def verdict(figures: JsonObject) -> str:
     """What joining did for a company."""
     alone, together = (f"{figures[model]['wape']:.4f}" for model in ("alone", "together"))
     if figures["gains"]:
@@ -19,11 +19,11 @@ def verdict(figures: Record) -> str:
     return f"does not clearly gain by joining: its WAPE is {alone} alone and {together} together"
 
 
-def name_of(party: Record, names: Mapping[str, str]) -> str:
+def name_of(party: JsonObject, names: Mapping[str, str]) -> str:
     return str(party.get("name") or names.get(party["address"], party["address"]))
 
 
-def print_hierarchy(report: Record, names: Mapping[str, str]) -> None:
+def print_hierarchy(report: JsonObject, names: Mapping[str, str]) -> None:
     token, companies = report["token"], report["companies"]
     click.echo(
         printable(
@@ -47,7 +47,7 @@ def print_hierarchy(report: Record, names: Mapping[str, str]) -> None:
         _print_notes(company["stations"], names)
 
 
-def print_live(live: Record, token: Record) -> None:
+def print_live(live: JsonObject, token: JsonObject) -> None:
     last, fallback = live["last"], live["fallback"]
     click.echo(
         "\n" + printable(f"{live['company']} bought {live['forecasts']:,} forecasts for {money(live['paid'], token)}.")
@@ -61,7 +61,7 @@ def print_live(live: Record, token: Record) -> None:
     )
 
 
-def print_forecasts(result: Record, names: Mapping[str, str]) -> None:
+def print_forecasts(result: JsonObject, names: Mapping[str, str]) -> None:
     def listed(stations: list[str]) -> str | None:
         return ", ".join(names.get(station, station) for station in stations) or None
 
@@ -69,7 +69,7 @@ def print_forecasts(result: Record, names: Mapping[str, str]) -> None:
     click.echo(printable(f"Paid {money(result['paid'], result['token'])} in vouchers."))
 
 
-def _row(party: Record, names: Mapping[str, str], token: Record) -> dict[str, Any]:
+def _row(party: JsonObject, names: Mapping[str, str], token: JsonObject) -> dict[str, Any]:
     return {
         "party": name_of(party, names),
         **{name: party[name] for name in ("rows", "correlation", "quality", "contribution")},
@@ -80,12 +80,12 @@ def _row(party: Record, names: Mapping[str, str], token: Record) -> dict[str, An
     }
 
 
-def _pairs(figures: Record) -> dict[str, str]:
+def _pairs(figures: JsonObject) -> dict[str, str]:
     scores = {"accuracy": "accuracy", "WAPE": "wape", "R2": "r2"}
     return {shown: f"{figures['alone'][s]:.3f} > {figures['together'][s]:.3f}" for shown, s in scores.items()}
 
 
-def _print_notes(parties: list[Record], names: Mapping[str, str]) -> None:
+def _print_notes(parties: list[JsonObject], names: Mapping[str, str]) -> None:
     for party in parties:
         if party["note"]:
             click.echo(printable(f"{name_of(party, names)}: {party['note']}."))

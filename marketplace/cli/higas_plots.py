@@ -5,7 +5,7 @@ from pathlib import Path
 
 from marketplace.cli.higas_display import RULES, name_of
 from marketplace.cli.output import printable
-from marketplace.reports.wording import Record
+from marketplace.reports.wording import JsonObject
 from trainer.base.errors import InputError
 
 try:
@@ -18,7 +18,7 @@ FILES = ("rewards.png", "accuracy.png")
 COLOURS = ("#999999", "#0072b2")
 
 
-def draw(report: Record, names: Mapping[str, str], folder: Path, caption: str = "") -> list[str]:
+def draw(report: JsonObject, names: Mapping[str, str], folder: Path, caption: str = "") -> list[str]:
     """One row a party, each company's stations under it. Returns the files."""
     parties, labels = [], []
     for company in report["companies"]:

@@ -8,6 +8,7 @@ import click
 from marketplace.cli.display import round_line
 from marketplace.cli.output import printable
 from marketplace.client.task_files import TaskFiles
+from marketplace.protocol import settlement
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
@@ -25,7 +26,7 @@ def follow(task_files: TaskFiles, number: int, *, err: bool) -> Iterator[Task]:
             click.echo(round_line(tasks.round_record(task_files, task, played), summary), err=err)
         shown = len(task.rounds) - 1
         if task.phase == Phase.CLOSED:
-            earned = money(tasks.earned(task), summary["token"])
+            earned = money(settlement.earned(task), summary["token"])
             click.echo(printable(f"{task.state:<9} the sellers earn {earned}"), err=err)
             yield task
             return

@@ -46,7 +46,7 @@ class Session:
         """The task once it is closed, by this account or by one that was quicker."""
         if task.closed_in is None:
             try:
-                self.send(closing(self.market, task))
+                self.send(close_call(self.market, task))
             except Refused:
                 if self.market.chain.call(self.market.contract("phaseOf", task.id)) != Phase.CLOSED:
                     raise
@@ -55,17 +55,17 @@ class Session:
 
     def claim(self, task: Task, to: str | None = None) -> int:
         """Take all that a closed task still owes this account, and return the amount."""
-        lines = owed(task, self.address)
+        lines = unclaimed_lines(task, self.address)
         for line in lines:
-            self.send(claiming(self.market, task, line, to or self.address))
+            self.send(claim_call(self.market, task, line, to or self.address))
         return sum(line.amount for line in lines)
 
 
-def owed(task: Task, payee: str) -> list[PayoutLine]:
+def unclaimed_lines(task: Task, payee: str) -> list[PayoutLine]:
     return [line for line in task.unclaimed if line.payee == payee]
 
 
-def closing(market: Market, task: Task) -> Call:
+def close_call(market: Market, task: Task) -> Call:
     """Settle a task that has opened, or cancel one that has not."""
     sellers = [seat.seller for seat in task.seats]
     if not task.decisions:
@@ -74,7 +74,7 @@ def closing(market: Market, task: Task) -> Call:
     return market.contract("settle", task.terms, sellers, last.best, last.points)
 
 
-def claiming(market: Market, task: Task, line: PayoutLine, to: str) -> Call:
+def claim_call(market: Market, task: Task, line: PayoutLine, to: str) -> Call:
     check_recipient(market, task.terms.token, to)
     entry = (market.address, task.id, task.terms.token, line.place, line.amount)
     return market.channel("claim", entry, proof_of(task, line), to)
@@ -89,5 +89,5 @@ def proof_of(task: Task, line: PayoutLine) -> list[bytes]:
     return merkle.proof([merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines], line.place)
 
 
-def topping_up(market: Market, task: Task, budget: int) -> Call:
+def top_up_call(market: Market, task: Task, budget: int) -> Call:
     return market.contract("topUp", task.terms, budget, deposit=(task.terms.token, max(budget - task.budget, 0)))

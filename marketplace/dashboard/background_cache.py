@@ -29,14 +29,14 @@ class BackgroundCache:
     def result(self, key: Hashable, version: object, work: Callable[[], T]) -> T | None:
         """What `work` gives or raises, once for each version. While it is late: the result before it, or None."""
         with self._lock:
-            errand = self._cache.pop(key, None)
-            if errand is None or (errand.version != version and errand.outcome.ready()):
-                errand = self._start(version, work, errand)
-            self._cache[key] = errand
+            call = self._cache.pop(key, None)
+            if call is None or (call.version != version and call.outcome.ready()):
+                call = self._start(version, work, call)
+            self._cache[key] = call
             if len(self._cache) > KEPT:
                 self._cache.popitem(last=False)
-        errand.outcome.wait(max(errand.awaited_until - time.monotonic(), 0))
-        return errand.outcome.get() if errand.outcome.ready() else errand.earlier
+        call.outcome.wait(max(call.awaited_until - time.monotonic(), 0))
+        return call.outcome.get() if call.outcome.ready() else call.earlier
 
     def forget(self, key: Hashable) -> None:
         with self._lock:
@@ -47,7 +47,7 @@ class BackgroundCache:
 
     def _start(self, version: object, work: Callable[[], Any], last: BackgroundCall | None) -> BackgroundCall:
         earlier = last and (last.outcome.get() if last.outcome.successful() else last.earlier)
-        queued = sum(not errand.outcome.ready() for errand in self._cache.values()) >= THREADS
+        queued = sum(not call.outcome.ready() for call in self._cache.values()) >= THREADS
         return BackgroundCall(
             version, self._threads.apply_async(work), time.monotonic() + (0 if queued else PATIENCE), earlier
         )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from marketplace.reports.wording import Record
+from marketplace.reports.wording import JsonObject
 
 SOURCES, DESTINATIONS = ("budget", "stakes", "bonds", "fees"), ("sellers", "buyer", "escrow", "committee")
 FLOW_HEIGHT, NODE_HEIGHT, NODE_GAP, THINNEST = 135, 36, 10, 1.5  # pixels
@@ -24,7 +24,7 @@ def ticks(low: float, high: float, count: int = 4) -> list[float]:
     return [float(f"{step * n:.10g}") for n in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
 
 
-def score_plot(task: Record) -> dict[str, Any]:
+def score_plot(task: JsonObject) -> dict[str, Any]:
     """The axis is broken where the first round's gain would flatten all later ones. A wild round is left off it."""
     rounds, baseline = [played for played in task["history"] if played["decided"]], task["baseline"]
     trained = [task["target"], *(played["best_score"] for played in rounds[1:])]
@@ -54,27 +54,27 @@ def score_plot(task: Record) -> dict[str, Any]:
     }
 
 
-class Node(NamedTuple):
+class FlowBar(NamedTuple):
     name: str
     tokens: int
     top: float
     height: float
 
 
-def flow_plot(flows: Sequence[Record]) -> dict[str, Any]:
+def flow_plot(flows: Sequence[JsonObject]) -> dict[str, Any]:
     """A Sankey diagram in which even the smallest flow can be seen, and no labels overlap."""
     total = sum(flow["tokens"] for flow in flows)
     flows = sorted(flows, key=lambda flow: (SOURCES.index(flow["source"]), DESTINATIONS.index(flow["to"])))
     widths = [max(FLOW_HEIGHT * flow["tokens"] / total, THINNEST) for flow in flows]
 
-    def column(side: str, order: Sequence[str]) -> tuple[list[Node], float]:
+    def column(side: str, order: Sequence[str]) -> tuple[list[FlowBar], float]:
         nodes, top = [], 0.0
         for name in order:
             if own := [place for place, flow in enumerate(flows) if flow[side] == name]:
                 height = sum(widths[place] for place in own)
                 room = max(height, NODE_HEIGHT)
                 nodes.append(
-                    Node(name, sum(flows[place]["tokens"] for place in own), top + (room - height) / 2, height)
+                    FlowBar(name, sum(flows[place]["tokens"] for place in own), top + (room - height) / 2, height)
                 )
                 top += room + NODE_GAP
         return nodes, top - NODE_GAP

@@ -9,7 +9,7 @@ from flask import Blueprint, abort, current_app, redirect, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from marketplace.client.session import owed
+from marketplace.client.session import unclaimed_lines
 from marketplace.dashboard import actions
 from marketplace.dashboard.monitor import Monitor
 from marketplace.dashboard.rendering import page_of, render
@@ -65,7 +65,7 @@ def task(number: int) -> str:
         gas=_with_problem(monitor.gas, found),
         hierarchy=_with_problem(monitor.hierarchy, found) if detail["higas"] else None,
         actions=actions.offered(found, wallet),
-        owed=sum(line.amount for line in owed(found, wallet)) if wallet else None,
+        owed=sum(line.amount for line in unclaimed_lines(found, wallet)) if wallet else None,
     )
 
 
@@ -98,8 +98,8 @@ def find() -> ResponseReturnValue:
 def transactions() -> ResponseReturnValue:
     if not request.is_json:  # another site's page can post JSON only with this server's consent, which it never gives
         abort(415, "Send JSON.")
-    order = actions.Order.parse(request.get_data(), "the request")
-    return {"transactions": actions.transactions(_monitor().market, order)}
+    asked = actions.ActionRequest.parse(request.get_data(), "the request")
+    return {"transactions": actions.transactions(_monitor().market, asked)}
 
 
 @pages.app_errorhandler(HTTPException)

@@ -17,10 +17,19 @@ from marketplace.home.profile import Profile
 from trainer.base.errors import InputError
 from trainer.base.schema import Schema
 
-AGGREGATORS = 3
+AGGREGATORS = ("aggregator-1", "aggregator-2", "aggregator-3")
+# The [market] settings of a task file that is drafted on a devnet: its own committee, and short waits.
+MARKET_DEFAULTS = {
+    "committee": AGGREGATORS,
+    "fee": 3,
+    "bond": 10,
+    "enrol_time": "5min",
+    "round_time": "5min",
+    "decide_time": "5min",
+}
 
 
-class Settings(Schema):
+class ChainSettings(Schema):
     """How the chain was last started."""
 
     version: Literal[1] = 1
@@ -62,7 +71,7 @@ class Devnet:
             self._refuse_foreign_profile()
             if chain or arguments or block_time is not None:
                 wanted = {"chain": chain or self.chain.name, "block_time": block_time or 0, "arguments": arguments}
-                self._choose(Settings.parse(wanted, "devnet"))
+                self._choose(ChainSettings.parse(wanted, "devnet"))
             node = self.chain
             stopped = [server for server in (node, self.ipfs) if not server.running]
             for server in stopped:
@@ -120,11 +129,11 @@ class Devnet:
         preferences = self.profile.model_dump(include={"account", "max_fee_gwei"})
         profiles.save(network.model_copy(update=preferences), self.folder)
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> ChainSettings:
         path = self._settings_file
-        return Settings.parse(path.read_bytes(), str(path)) if path.exists() else Settings()
+        return ChainSettings.parse(path.read_bytes(), str(path)) if path.exists() else ChainSettings()
 
-    def _choose(self, settings: Settings) -> None:
+    def _choose(self, settings: ChainSettings) -> None:
         if not self.chain.running:
             write_private(self._settings_file, settings.encode())
         elif settings != self._settings():
@@ -148,5 +157,4 @@ class Devnet:
 
 
 def account_names(sellers: int) -> list[str]:
-    aggregators = [f"aggregator-{number + 1}" for number in range(AGGREGATORS)]
-    return ["buyer", *aggregators, *(f"seller-{number + 1}" for number in range(sellers))]
+    return ["buyer", *AGGREGATORS, *(f"seller-{number + 1}" for number in range(sellers))]

@@ -94,9 +94,9 @@ def solc_folder() -> Path:
     """A folder for SOLCX_BINARY_PATH, in which py-solc-x and brownie find the npm compiler as an installed solc."""
 
     def write_stand_in(folder: Path) -> None:
-        task_files = str(folder / "node_modules/solc")
-        version = subprocess.check_output([node(), "-p", "require(process.argv[1]).version()", task_files], text=True)
-        command = shlex.join([str(node()), "-e", _COMPILE, task_files])
+        library = str(folder / "node_modules/solc")
+        version = subprocess.check_output([node(), "-p", "require(process.argv[1]).version()", library], text=True)
+        command = shlex.join([str(node()), "-e", _COMPILE, library])
         stand_in = folder / f"solc-v{VERSIONS['solc']}"
         stand_in.write_text(_STAND_IN.format(version=shlex.quote(f"Version: {version.strip()}"), command=command))
         stand_in.chmod(0o755)

@@ -4,7 +4,7 @@ from decimal import Context, Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from marketplace.ethereum.abi import erc20
+from marketplace.ethereum.abi import Call, erc20
 from marketplace.ethereum.chain import Chain
 from marketplace.protocol.errors import Refused
 from trainer.base.errors import InputError
@@ -44,3 +44,15 @@ class Token(NamedTuple):
 
     def text(self, units: int) -> str:
         return f"{self.whole(units):,f} {self.symbol}"
+
+
+def approvals(
+    chain: Chain, token: str, owner: str, spender: str, amount: int, block: int | str = "latest"
+) -> list[Call]:
+    """The calls that `owner` must send before `spender` can pull `amount`. They approve that much and no more."""
+    contract = erc20(token)
+    allowed = chain.call(contract("allowance", owner, spender), block)
+    if allowed >= amount:
+        return []
+    reset = [contract("approve", spender, 0)] if allowed else []  # some tokens change an allowance only from zero
+    return [*reset, contract("approve", spender, amount)]

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from marketplace.ethereum.abi import Call, erc20
 from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Chain, NodeError
-from marketplace.ethereum.tokens import Token
+from marketplace.ethereum.tokens import Token, approvals
 from marketplace.home.atomic_files import write_private
 from marketplace.home.keystore import Account
 from marketplace.protocol.errors import Refused, Unavailable
@@ -78,24 +78,20 @@ class Wallet:
         return FileLock(self._path.with_suffix(".lock"))
 
     def _approve(self, call: Call, address: str, amount: int) -> None:
-        token = erc20(address)
         block = max(self.chain.block().number, _last_block(self._catch_up()[0]))
         try:
             self.chain.estimate(self.address, call, block)
         except (NodeError, Refused) as error:
             if isinstance(error, Refused) and error.name in TOO_LATE:
                 raise
-        if (held := self.chain.call(token("balanceOf", self.address), block)) < amount:
+        if (held := self.chain.call(erc20(address)("balanceOf", self.address), block)) < amount:
             units = Token.at(self.chain, address)
             raise InputError(
                 f"{self.account.name} holds {units.text(held)} and needs {units.text(amount)} to {call.name}; "
                 f"send tokens to {self.address}"
             )
-        allowed = self.chain.call(token("allowance", self.address, call.to), block)
-        if 0 < allowed < amount:  # some tokens change an allowance only from zero
-            self._send(token("approve", call.to, 0))
-        if allowed < amount:
-            self._send(token("approve", call.to, amount))
+        for approval in approvals(self.chain, address, self.address, str(call.to), amount, block):
+            self._send(approval)
 
     def _send(self, call: Call) -> dict[str, Any]:
         entries, nonce = self._catch_up()

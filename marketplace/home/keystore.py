@@ -50,7 +50,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Entry:
+class AccountInfo:
     """What a keystore tells without its password."""
 
     name: str
@@ -59,13 +59,13 @@ class Entry:
     path: Path
 
 
-def entries(folder: Path | None = None) -> list[Entry]:
-    return [_entry(path) for path in sorted(_keystores(folder).glob("*.json"), key=lambda path: path.stem)]
+def list_accounts(folder: Path | None = None) -> list[AccountInfo]:
+    return [_read_info(path) for path in sorted(_keystores(folder).glob("*.json"), key=lambda path: path.stem)]
 
 
 def names(folder: Path | None = None) -> dict[str, str]:
     """Each account's name, by address."""
-    return {entry.address: entry.name for entry in entries(folder)}
+    return {info.address: info.name for info in list_accounts(folder)}
 
 
 def address_of(name_or_address: str, folder: Path | None = None) -> str:
@@ -79,8 +79,8 @@ def address_of(name_or_address: str, folder: Path | None = None) -> str:
 
 
 def load(name_or_address: str, folder: Path | None = None) -> Account:
-    entry = _find(name_or_address, folder)
-    return Account(entry.name, _unlock(entry.path.read_bytes(), f"account {entry.name}"), entry.devnet)
+    info = _find(name_or_address, folder)
+    return Account(info.name, _unlock(info.path.read_bytes(), f"account {info.name}"), info.devnet)
 
 
 def create(name: str, folder: Path | None = None, *, devnet: bool = False, secret: bytes | None = None) -> Account:
@@ -115,27 +115,27 @@ def _refuse_taken(path: Path) -> None:
         raise InputError(f"there is already an account named {path.stem}; choose another name")
 
 
-def _find(name_or_address: str, folder: Path | None) -> Entry:
+def _find(name_or_address: str, folder: Path | None) -> AccountInfo:
     if addresses.PATTERN.fullmatch(name_or_address):
         address = address_of(name_or_address)
-        for entry in entries(folder):
-            if entry.address == address:
-                return entry
+        for info in list_accounts(folder):
+            if info.address == address:
+                return info
     elif not _NAME.fullmatch(name_or_address):
         raise InputError(
             "that is no account's name and no address (0x and 40 hex digits); see `fedmarket account list`"
         )
     elif (path := _keystores(folder) / f"{name_or_address}.json").exists():
-        return _entry(path)
+        return _read_info(path)
     raise InputError(
         f"{_keystores(folder)} holds no account {name_or_address}; see `fedmarket account list`, `new` and `import`"
     )
 
 
-def _entry(path: Path) -> Entry:
+def _read_info(path: Path) -> AccountInfo:
     try:
         keystore = json.loads(path.read_bytes())
-        return Entry(path.stem, to_checksum_address(keystore["address"]), _DEVNET_MARK in keystore, path)
+        return AccountInfo(path.stem, to_checksum_address(keystore["address"]), _DEVNET_MARK in keystore, path)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a keystore; restore it from a backup, or move it away") from None
 

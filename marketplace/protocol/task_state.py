@@ -54,7 +54,7 @@ class Round:
     decision: ProposalWithVotes | None = None
 
     @property
-    def standing(self) -> list[ProposalWithVotes]:
+    def open_candidates(self) -> list[ProposalWithVotes]:
         """The motions that can still be endorsed, earliest first: a member's new one replaces its last."""
         latest = {candidate.proposer: candidate for candidate in self.candidates}
         return [candidate for candidate in self.candidates if latest[candidate.proposer] is candidate]
@@ -148,6 +148,11 @@ class Task:
         return [played.decision for played in self.rounds if played.decision]
 
     @property
+    def rounds_decided(self) -> int:
+        """How many rounds of training are decided. The opening decision does not count."""
+        return max(len(self.decisions) - 1, 0)
+
+    @property
     def unclaimed(self) -> list[PayoutLine]:
         return [line for line in self.lines if line.amount and line.claimed_to is None]
 
@@ -170,15 +175,7 @@ class Task:
         then = progress._replace(first_drawn=progress.first_drawn - (progress.round - number) * progress.per_round)
         return [seat for seat in range(progress.seats) if number and then.draws(seat)]
 
-    def pay(self, proposal: Proposal) -> list[int]:
-        """What each seat would get if the task ended with this proposal. Points past the seats' go to nobody."""
-        points = proposal.seat_points
-        if not (total := sum(points)):
-            return [0] * len(self.seats)
-        price = self.terms._replace(budget=self.budget).price(self.decisions[0].proposal.best, proposal.best)
-        return [price * part // total for part in points[: len(self.seats)]]
-
-    def duty(self) -> list[str]:
+    def voting_order(self) -> list[str]:
         """The members in the order in which they are expected to act now.
 
         Only a quorum votes, which saves gas, so the order turns each round. Who missed its turn waits at the back.

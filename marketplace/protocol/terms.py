@@ -16,7 +16,7 @@ MAX_COMMITTEE = 16
 STATES = ("enrolling", "failed", "training", "deciding", "overdue", "finished", "settled", "cancelled")
 
 
-class Stage(IntEnum):
+class StoredStage(IntEnum):
     ABSENT = 0
     SHORT = 1
     RUNNING = 2
@@ -65,15 +65,6 @@ class Terms(NamedTuple):
     def escrow(self) -> int:
         return self.budget + self.fee * self.rounds
 
-    def price(self, baseline: int, best: int) -> int:
-        """What a score costs, rounded down, provided that some seat has points."""
-        gain, span = best - baseline, self.target - baseline
-        if gain < self.least_gain:
-            return 0
-        if gain >= span:
-            return self.budget
-        return self.budget * (self.guaranteed * span + (BASIS_POINTS - self.guaranteed) * gain) // (BASIS_POINTS * span)
-
 
 class Progress(NamedTuple):
     stage: int
@@ -89,11 +80,11 @@ class Progress(NamedTuple):
     history: bytes
 
     def phase(self, now: int) -> Phase:
-        if self.stage not in (Stage.SHORT, Stage.RUNNING):
-            return Phase[Stage(self.stage).name]
+        if self.stage not in (StoredStage.SHORT, StoredStage.RUNNING):
+            return Phase[StoredStage(self.stage).name]
         if now < self.closes_at:
             return Phase.TRAINING if self.round else Phase.ENROLLING
-        if self.stage == Stage.SHORT:
+        if self.stage == StoredStage.SHORT:
             return Phase.FAILED
         return Phase.OVERDUE if now > self.closes_at + self.decide_time else Phase.DECIDING
 

@@ -120,7 +120,7 @@ class Doctor:
         return f"{storage.name} (version {storage.version()}) stores and returns a file"
 
     def keystores(self) -> str:
-        if not (stored := keystore.entries()):
+        if not (stored := keystore.list_accounts()):
             raise InputError("there is no account; run `fedmarket account new NAME`")
         if exposed := [entry.path for entry in stored if entry.path.stat().st_mode & 0o077]:
             raise InputError(f"other users can read {exposed[0]}; run `chmod 600` on it")

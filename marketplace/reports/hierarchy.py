@@ -4,8 +4,9 @@ from typing import Any
 
 from marketplace.client.task_files import TaskFiles
 from marketplace.higas.split import Split
+from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
-from marketplace.reports.tasks import earned, verdict_of
+from marketplace.reports.tasks import verdict_of
 from trainer.base.errors import InputError
 from trainer.higas.records import Measures, Reward, SelfReportedScores
 from trainer.higas.rewards import of_stations
@@ -21,7 +22,9 @@ def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
     if settings is None:
         return None
     last = task.decisions[-1].proposal if task.decisions else None
-    verdict, pay = (verdict_of(task_files, task, task.rounds[-2]), task.pay(last)) if last else (None, [])
+    verdict, pay = (
+        (verdict_of(task_files, task, task.rounds[-2]), settlement.seat_pay(task, last)) if last else (None, [])
+    )
     figures, rewards = (verdict.figures, verdict.rewards) if verdict else ({}, {})
     companies = []
     for index, seat in enumerate(task.seats):
@@ -38,7 +41,7 @@ def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
         "token": task_files.market.token(task)._asdict(),
         **settings.model_dump(exclude={"forecast_price"}),
         "budget": task.budget,
-        "earned": earned(task),
+        "earned": settlement.earned(task),
         "companies": companies,
     }
 

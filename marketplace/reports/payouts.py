@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from marketplace.client.market import Market
-from marketplace.client.session import owed
+from marketplace.client.session import unclaimed_lines
 from marketplace.client.task_files import TaskFiles
+from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
-from marketplace.reports.money import fee_each, flows
-from marketplace.reports.tasks import earned, token_record, verdict_of
+from marketplace.reports.tasks import token_record, verdict_of
 from trainer.round.verdict import Statement
 
 AMOUNTS = ("earned", "spent", "claimable", "claimed")
@@ -19,7 +19,7 @@ COUNTS = ("drawn", "delivered", "decisions", "votes", "faulty")
 def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
     """Until the task is settled, each seller's `tokens` are what the last decision would pay."""
     seats, last = len(task.seats), task.decisions[-1].proposal if task.decisions else None
-    pay, points = (task.pay(last), last.seat_points) if last and last.points else ([0] * seats, [0] * seats)
+    pay, points = settlement.current_pay(task), last.seat_points if last and last.points else [0] * seats
     verdict = verdict_of(task_files, task, task.rounds[-2]) if last else None
     statements, total = verdict.statements if verdict else {}, sum(points)
     shares = [part / total if total else 0.0 for part in points]
@@ -42,11 +42,11 @@ def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
         "state": task.state,
         "token": token_record(task_files.market.chain, task.terms.token),
         "budget": task.budget,
-        "earned": earned(task),
+        "earned": settlement.earned(task),
         "refund": task.lines[-1].amount if task.lines else None,  # with unspent fees, and stakes that were lost
         "sellers": sellers,
         "committee": [{"address": line.payee, "tokens": line.amount} for line in task.lines[seats:-1]],
-        "flows": flows(task),
+        "flows": settlement.flows(task),
     }
 
 
@@ -100,9 +100,9 @@ def _earning(market: Market, task: Task, account: str) -> dict[str, Any]:
         "state": task.state,
         "token": task.terms.token,
         "earned": 0,
-        "claimable": sum(line.amount for line in owed(task, account)),
+        "claimable": sum(line.amount for line in unclaimed_lines(task, account)),
         "claimed": sum(line.amount for line in task.lines if line.payee == account and line.claimed_to),
-        "spent": earned(task) + fee_each(task) * len(task.members) if account == task.terms.buyer else 0,
+        "spent": settlement.earned(task) + settlement.committee_fees(task) if account == task.terms.buyer else 0,
         "share": None,
         "paid_to": None,
         **dict.fromkeys(COUNTS, 0),
@@ -117,8 +117,7 @@ def _as_seller(task: Task, account: str, seats: set[int]) -> dict[str, Any]:
     elsewhere = {"paid_to": next((task.seats[s].payee for s in seats if task.seats[s].payee != account), None)}
     if not task.decisions:
         return elsewhere
-    last = task.decisions[-1].proposal
-    pay, points = task.pay(last), last.seat_points
+    pay, points = settlement.current_pay(task), task.decisions[-1].proposal.seat_points
     delivered = sum(len(seats & played.posts.keys()) for played in task.rounds)
     drawn = sum(len(seats.intersection(task.drawn(played.number))) for played in task.rounds[:-1])
     return elsewhere | {
@@ -132,7 +131,7 @@ def _as_seller(task: Task, account: str, seats: set[int]) -> dict[str, Any]:
 def _as_member(task: Task, member: str) -> dict[str, Any]:
     decided = task.rounds[:-1]
     return {
-        "earned": fee_each(task),
+        "earned": settlement.member_fee(task),
         "decisions": len(decided),
         "votes": sum(member in played.voters for played in decided),
         "faulty": sum(member in played.faulty for played in decided),

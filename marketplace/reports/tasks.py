@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from marketplace.client.task_files import TaskFiles
 from marketplace.ethereum.chain import Chain, NodeError
 from marketplace.ethereum.tokens import Token
+from marketplace.protocol import settlement
 from marketplace.protocol.messages import Manifest
 from marketplace.protocol.task_state import Round, Task
-from marketplace.protocol.terms import BASIS_POINTS, NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
+from marketplace.protocol.terms import NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
 from marketplace.reports.state_counts import CLOSING_EVENTS
 from trainer.base.errors import InputError
 from trainer.data.recipe import Recipe
@@ -48,8 +49,8 @@ def summary(task_files: TaskFiles, task: Task) -> dict[str, Any]:
         "buyer": terms.buyer,
         "token": token_record(task_files.market.chain, terms.token),
         "budget": task.budget,
-        "guaranteed": task.budget * terms.guaranteed // BASIS_POINTS,
-        "rounds_decided": max(len(decisions) - 1, 0),
+        "guaranteed": settlement.guaranteed_pay(task),
+        "rounds_decided": task.rounds_decided,
         "rounds": terms.rounds,
         "seats": len(task.seats),
         "max_sellers": terms.max_sellers,
@@ -86,7 +87,7 @@ def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
         "fee": terms.fee,
         "stake": terms.stake,
         "bond": terms.bond,
-        "earned": earned(task),
+        "earned": settlement.earned(task),
         "refund": task.lines[-1].amount if task.lines else None,
         "quorum": terms.quorum,
         "committee": [{"address": member, "accepted": member in task.members} for member in terms.committee],
@@ -113,11 +114,6 @@ def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, 
     }
 
 
-def earned(task: Task) -> int:
-    """What the sellers get, or would get if the task ended now."""
-    return sum(task.pay(task.decisions[-1].proposal)) if task.decisions else 0
-
-
 def waiting_for(task: Task) -> str:
     terms, progress, number = task.terms, task.progress, task.round.number
     match task.phase:
@@ -129,7 +125,7 @@ def waiting_for(task: Task) -> str:
         case Phase.TRAINING:
             return f"updates in round {number} ({progress.posted} of {progress.per_round} posted)"
         case Phase.DECIDING:
-            votes = max((len(candidate.copies) for candidate in task.round.standing), default=0)
+            votes = max((len(candidate.copies) for candidate in task.round.open_candidates), default=0)
             return f"the decision {f'of round {number}' if number else 'to open'} ({votes} of {terms.quorum} votes)"
         case Phase.CLOSED:
             unclaimed = len(task.unclaimed)
@@ -184,7 +180,7 @@ def _awaited(task: Task) -> list[str]:
         case Phase.TRAINING:
             return [task.seats[seat].seller for seat in task.drawn(task.round.number) if seat not in task.round.posts]
         case Phase.DECIDING:
-            return [member for member in task.duty() if member not in task.round.voters]
+            return [member for member in task.voting_order() if member not in task.round.voters]
     return list(dict.fromkeys(line.payee for line in task.unclaimed))
 
 

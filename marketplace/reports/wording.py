@@ -6,11 +6,11 @@ from typing import Any
 
 from marketplace.ethereum.tokens import Token
 
-Record = Mapping[str, Any]
+JsonObject = Mapping[str, Any]
 SHOWN_DIGITS = 4
 
 
-def amount(units: int | None, token: Record) -> Decimal | None:
+def amount(units: int | None, token: JsonObject) -> Decimal | None:
     """Whole tokens, cut to what a reader takes in. JSON and CSV are exact."""
     if units is None:
         return None
@@ -18,5 +18,5 @@ def amount(units: int | None, token: Record) -> Decimal | None:
     return Token(**token).whole(units - units % 10**hidden)
 
 
-def money(units: int | None, token: Record) -> str | None:
+def money(units: int | None, token: JsonObject) -> str | None:
     return None if units is None else f"{amount(units, token):,f} {token['symbol']}"

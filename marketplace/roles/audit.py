@@ -8,6 +8,7 @@ from nacl.public import PrivateKey
 
 from marketplace.client.ipfs import Missing
 from marketplace.client.task_files import TaskFiles
+from marketplace.protocol import settlement
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
 from trainer.base.errors import InputError
@@ -44,8 +45,8 @@ def audit(task_files: TaskFiles, task: Task, key: PrivateKey | None = None, devi
 def _checks(task_files: TaskFiles, task: Task, replay: "Replay | None") -> Iterator[Check]:
     check, halted = partial(_check, task_files, task), False
     for played, decision in zip(task.rounds, task.decisions, strict=False):
-        yield check(played.number, "votes", partial(votes, task, played, decision))
-        yield check(played.number, "report", partial(report, task_files, task, played, decision))
+        yield check(played.number, "votes", partial(_votes_fault, task, played, decision))
+        yield check(played.number, "report", partial(_report_fault, task_files, task, played, decision))
         if replay and halted:
             yield Check(played.number, "replay", UNCHECKED, "it builds on a round that could not be confirmed")
         elif replay:
@@ -54,8 +55,8 @@ def _checks(task_files: TaskFiles, task: Task, replay: "Replay | None") -> Itera
     if replay and task.decisions:
         yield check(len(task.decisions) - 1, "delivery", replay.delivery)
     if task.lines:
-        yield check(None, "price", partial(price, task))
-        yield check(None, "payouts", partial(payouts, task))
+        yield check(None, "price", partial(_price_fault, task))
+        yield check(None, "payouts", partial(_payouts_fault, task))
 
 
 def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fault: Callable[[], str | None]) -> Check:
@@ -72,7 +73,7 @@ def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fau
     return Check(number, name, FAILS if reason else HOLDS, reason)
 
 
-def votes(task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
+def _votes_fault(task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     if strangers := decision.copies.keys() - set(task.members):
         return f"{min(strangers)} voted and is no member"
     if len(decision.copies) < task.terms.quorum:
@@ -82,7 +83,7 @@ def votes(task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     return None
 
 
-def report(task_files: TaskFiles, task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
+def _report_fault(task_files: TaskFiles, task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     """The library hands out a report only if its digest, best score and points are those on chain."""
     found = task_files.report(task, decision)
     verdict, drawn = found.verdict, set(task.drawn(played.number))
@@ -98,56 +99,24 @@ def report(task_files: TaskFiles, task: Task, played: Round, decision: ProposalW
     before, best = task.decisions[played.number - 1].proposal.best, decision.proposal.best
     if best < before or (best > before and not (verdict.improved and verdict.best_score == verdict.score)):
         return "its best score is neither the earlier one nor a better one of this round's model"
-    if any(task.pay(decision.proposal)) != (found.best is not None):
+    if any(settlement.seat_pay(task, decision.proposal)) != (found.best is not None):
         return "it gives the buyer a model for nothing" if found.best else "the buyer pays and gets no model"
     return None
 
 
-def price(task: Task) -> str | None:
-    due = sum(task.pay(task.decisions[-1].proposal)) if task.decisions else None
+def _price_fault(task: Task) -> str | None:
+    due = settlement.earned(task) if task.decisions else None
     return None if task.earned == due else f"the sellers earned {task.earned} base units and were due {due}"
 
 
-def payouts(task: Task) -> str | None:
+def _payouts_fault(task: Task) -> str | None:
     payees = [*(seat.payee for seat in task.seats), *task.terms.committee, task.terms.buyer]
     if [line.payee for line in task.lines] != payees:
         return "the payees are not the sellers, the committee and the buyer"
-    for line, due in zip(task.lines, dues(task), strict=True):
+    for line, due in zip(task.lines, settlement.amounts_due(task), strict=True):
         if line.amount != due:
             return f"{line.payee} got {line.amount} base units and was due {due}"
     return None
-
-
-def dues(task: Task) -> list[int]:
-    """What a closed task owes each seat, each member and the buyer, worked out from its events."""
-    terms, decisions, last = task.terms, task.decisions, task.round
-    decided = max(len(decisions) - 1, 0)
-    overdue = bool(decisions) and not _finished(task)
-    closed = task.rounds[1:] if overdue else task.rounds[1:-1]
-    idle = {seat for played in closed for seat in task.drawn(played.number)}
-    idle -= {seat for played in closed for seat in played.posts}
-    absent = set(task.members) - last.voters if overdue and last.posts else set()
-    pay = task.pay(decisions[-1].proposal) if decisions else [0] * len(task.seats)
-    sellers = [
-        earned
-        + (0 if seat in idle else terms.stake)
-        + (terms.bond * len(absent) // len(last.posts) if seat in last.posts else 0)
-        for seat, earned in enumerate(pay)
-    ]
-    members = [
-        terms.fee * decided // len(task.members) + (0 if member in absent else terms.bond)
-        if member in task.members
-        else 0
-        for member in terms.committee
-    ]
-    escrow = task.budget + terms.fee * terms.rounds + terms.stake * len(task.seats) + terms.bond * len(task.members)
-    return [*sellers, *members, escrow - sum(sellers) - sum(members)]
-
-
-def _finished(task: Task) -> bool:
-    terms, decided = task.terms, len(task.decisions) - 1
-    baseline, best = task.decisions[0].proposal.best, task.decisions[-1].proposal.best
-    return decided == terms.rounds or (best >= terms.target and best - baseline >= terms.least_gain)
 
 
 class Replay:

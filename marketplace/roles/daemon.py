@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from marketplace.client.session import Session, check_recipient, closing, owed
+from marketplace.client.session import Session, check_recipient, close_call, unclaimed_lines
 from marketplace.home import keystore
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
@@ -47,7 +47,7 @@ def declining() -> Iterator[None]:
 
 
 @dataclass
-class Watch:
+class TaskWatch:
     revision: int | None = None
     busy: bool = False
     wake_at: float = NEVER  # by the market's clock
@@ -73,7 +73,7 @@ class Daemon(ABC):
         if self._pay_to:
             check_recipient(self.market, self.market.chain.profile.token, self._pay_to)
         self._name = f"{self.enrolment}/{self.address}"
-        self._watches: dict[int, Watch] = {}
+        self._watches: dict[int, TaskWatch] = {}
         self._stirred, self._stopped = threading.Event(), threading.Event()
 
     @abstractmethod
@@ -134,7 +134,7 @@ class Daemon(ABC):
     def _next_wake(self) -> float:
         return min((watch.wake_at for watch in self._watches.values() if not watch.busy), default=NEVER)
 
-    def _can_wait(self, number: int, watch: Watch) -> bool:
+    def _can_wait(self, number: int, watch: TaskWatch) -> bool:
         news = self.market.index.names_since(number, watch.revision or 0)
         return bool(news) and news <= self.unhurried
 
@@ -142,7 +142,7 @@ class Daemon(ABC):
         index, now = self.market.index, self.market.clock()
         pending = self.tasks()
         self._watches = {n: watch for n, watch in self._watches.items() if watch.busy} | {
-            number: self._watches.get(number) or Watch() for number in pending
+            number: self._watches.get(number) or TaskWatch() for number in pending
         }
         for number in pending:
             watch, tip, revision = self._watches[number], index.tip, index.revision(number)
@@ -156,7 +156,7 @@ class Daemon(ABC):
             watch.revision, watch.busy, watch.after_block = revision, True, 0
             threads.submit(self._attempt, number, watch)
 
-    def _attempt(self, number: int, watch: Watch) -> None:
+    def _attempt(self, number: int, watch: TaskWatch) -> None:
         sent, wake_at, deadline = self.session.sent, NEVER, None
         try:
             task = self.market.pass_deadline(self.market.task(number))
@@ -175,7 +175,7 @@ class Daemon(ABC):
         watch.busy = False
         self._stirred.set()
 
-    def _step(self, task: Task, watch: Watch) -> float:
+    def _step(self, task: Task, watch: TaskWatch) -> float:
         if not self.takes_part(task):
             if task.phase != Phase.ENROLLING:
                 self._finish(task)
@@ -186,13 +186,13 @@ class Daemon(ABC):
             return self.collect(task)
         if task.closable_since is None:
             return self.work(task)
-        if (turn := task.closable_since + self.rank(task) * grace(task)) > self.market.clock():
+        if (turn := task.closable_since + self.rank(task) * turn_seconds(task)) > self.market.clock():
             return turn
-        self.session.send(closing(self.market, task))
+        self.session.send(close_call(self.market, task))
         log.info("task %d: %s", task.id, "settled" if task.decisions else "cancelled")
         return NEVER
 
-    def _consider(self, task: Task, watch: Watch) -> None:
+    def _consider(self, task: Task, watch: TaskWatch) -> None:
         try:
             self.enrol(task)
         except Declined as reason:
@@ -202,7 +202,7 @@ class Daemon(ABC):
 
     def collect(self, task: Task) -> float:
         self.forget(task)
-        if owed(task, self.address):
+        if unclaimed_lines(task, self.address):
             amount = self.session.claim(task, self._pay_to)
             log.info("task %d: claimed %s", task.id, self.market.token(task).text(amount))
             return NEVER
@@ -217,6 +217,6 @@ class Daemon(ABC):
         self.market.index.mark_done(self._name, task.id)
 
 
-def grace(task: Task) -> float:
+def turn_seconds(task: Task) -> float:
     """How long a party waits for the one before it, in seconds. All the members' turns fit a quarter of the time."""
     return min(task.terms.decide_time / (4 * len(task.terms.committee)), 300)

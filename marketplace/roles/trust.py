@@ -15,7 +15,7 @@ class Trust:
         self.anyone = ANYONE in names
         self._addresses = {keystore.address_of(name, chain.folder) for name in names if name != ANYONE}
         if not names and chain.profile.devnet:
-            self._addresses = {entry.address for entry in keystore.entries(chain.folder) if entry.devnet}
+            self._addresses = {info.address for info in keystore.list_accounts(chain.folder) if info.devnet}
         elif not names:
             raise InputError(f"no {whom} is trusted, so every task would be declined; pass --trust ADDRESS for each")
 

@@ -2,6 +2,7 @@ from random import Random
 
 import pytest
 
+from marketplace.protocol import settlement
 from tests.contracts.support import model
 from tests.contracts.support.trade import BASELINE, HALFWAY, LEAST_GAIN, TARGET
 
@@ -35,4 +36,4 @@ def test_the_contract_and_the_client_match_exact_fractions_at_any_size(trade, ma
         budget = random.choice([1, 2**128 - 1, random.getrandbits(128)])
         terms = trade.terms._replace(budget=budget, target=target, guaranteed=random.randint(0, 10_000))
         exact = model.price(terms, budget, baseline, best)
-        assert market.priceDown(terms, budget, baseline, best) == terms.price(baseline, best) == exact
+        assert market.priceDown(terms, budget, baseline, best) == settlement.price(terms, baseline, best) == exact

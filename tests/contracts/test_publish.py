@@ -1,6 +1,6 @@
 import pytest
 
-from marketplace.protocol.terms import ZERO_ADDRESS, Phase, Stage, Terms
+from marketplace.protocol.terms import ZERO_ADDRESS, Phase, StoredStage, Terms
 from tests.contracts.support.checks import balances_change, emitted, plain, refused
 from tests.contracts.support.trade import by
 
@@ -16,7 +16,7 @@ def test_escrows_the_budget_and_every_rounds_fee(trade, market, token, buyer):
     assert emitted(receipt, "Published") == {"task": 1, "terms": trade.terms}
     closes_at = receipt.timestamp + trade.terms.enrol_time
     assert plain(market.progressOf(1)) == (
-        Stage.SHORT,
+        StoredStage.SHORT,
         0,
         closes_at,
         trade.terms.decide_time,

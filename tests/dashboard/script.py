@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from marketplace.client.session import claiming, closing
+from marketplace.client.session import claim_call, close_call
 from marketplace.devnet import genesis
 from marketplace.ethereum.abi import checksummed, erc20
 from marketplace.protocol.messages import Report, VoterFiles, proposal_of
@@ -105,8 +105,8 @@ class Script(Trade):
 
     def close(self, number):
         task = self.task(number)
-        self.send(task.terms.buyer, closing(self.market, task))
+        self.send(task.terms.buyer, close_call(self.market, task))
         return self.task(number)
 
     def claim(self, task, line):
-        self.send(line.payee, claiming(self.market, task, line, line.payee))
+        self.send(line.payee, claim_call(self.market, task, line, line.payee))

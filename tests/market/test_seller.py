@@ -10,6 +10,7 @@ import tomlkit
 from marketplace.client.ipfs import Storage
 from marketplace.devnet import Kubo
 from marketplace.home import profile as profiles
+from marketplace.protocol import settlement
 from marketplace.roles.daemon import Declined
 from marketplace.roles.seller.daemon import Seller
 from marketplace.roles.seller.policy import Policy
@@ -134,7 +135,7 @@ def test_one_daemon_serves_two_data_sets_through_another_node_and_pays_elsewhere
     log = trade.log("seller-1")
     assert f"task {numbers[0]}: joined with seller-1.npz" in log
     assert f"task {numbers[1]}: joined with seller-1-narrow.npz" in log
-    pay = sum(task.pay(task.decisions[-1].proposal)[task.seat_of(trade.address["seller-1"])] for task in tasks)
+    pay = sum(settlement.current_pay(task)[task.seat_of(trade.address["seller-1"])] for task in tasks)
     assert pay > 0 and trade.balance(ELSEWHERE) - before == pay + 5 * TOKEN
     posted = tasks[0].rounds[1].posts[tasks[0].seat_of(trade.address["seller-1"])].file
     assert Storage(reachable.url).holds(posted) and not Storage(hidden.url).holds(posted)

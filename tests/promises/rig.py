@@ -13,8 +13,8 @@ import rlp
 from marketplace.demo.stage import start_command
 from marketplace.ethereum.abi import interface
 from marketplace.home import profile as profiles
+from marketplace.protocol import settlement
 from marketplace.protocol.terms import Phase
-from marketplace.roles import audit
 from tests.promises.proxy import Proxy
 from tests.trading import MEMBERS, PATIENCE, Trade
 
@@ -177,7 +177,7 @@ class Rig(Trade):
             terms = task.terms
             due[terms.buyer] -= task.budget + terms.fee * terms.rounds
             due.subtract({seat.seller: terms.stake for seat in task.seats} | dict.fromkeys(task.members, terms.bond))
-            due.update(dict(zip((line.payee for line in task.lines), audit.dues(task), strict=True)))
+            due.update(dict(zip((line.payee for line in task.lines), settlement.amounts_due(task), strict=True)))
         astray = sum(abs(self.gain(name) - due[address]) for name, address in self.address.items())
         return astray + abs(self.held() - self._held)
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from marketplace.protocol import settlement
 from marketplace.roles.aggregator.daemon import Aggregator, Conditions
 from marketplace.roles.trust import Trust
 from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller
@@ -135,7 +136,7 @@ def test_sellers_claim_with_only_their_key_after_everyone_else_has_vanished(rig,
     post_all(rig, number, sellers)
     rig.skip(20 * DAY + 1)
 
-    pay, bonds = task.pay(task.decisions[1].proposal), 3 * task.terms.bond
+    pay, bonds = settlement.seat_pay(task, task.decisions[1].proposal), 3 * task.terms.bond
     assert min(pay) > 50 * TOKEN
     for name in (*rig.sellers, "buyer"):  # each on a machine that has never seen the task
         rig.settings[name] = {"ipfs": f"http://127.0.0.1:{dead_port}"}

@@ -77,7 +77,7 @@ def test_each_transaction_lands_once_under_the_cap_with_two_tasks_on_every_key(m
         each.function for each in sent if each.succeeded and each.function not in ("propose", "endorse")
     ) == {**{"publish": 2, "accept": 6, "join": 6, "approve": 14, "post": 6, "settle": 2, "claim": 14}}
     for played in (played for number in numbers for played in rig.task(number).rounds):
-        assert played.standing == played.candidates  # nobody proposed twice
+        assert played.open_candidates == played.candidates  # nobody proposed twice
     # What was signed on the lost branch may come back out of order, and then fails without effect.
     assert sum(not each.succeeded for each in sent) <= len(undone) + len(rig.processes)
     assert max(each.max_fee for each in sent) == CAP * GWEI

@@ -56,7 +56,7 @@ def test_an_update_that_one_member_can_read_or_that_turns_up_late_splits_no_comm
     def play(readers, hurry=False):
         task = rig.task(number)
         for seat, seller in enumerate(sellers):
-            seller.post(task, readers=[task.duty()[readers[seat]]] if seat in readers else None)
+            seller.post(task, readers=[task.voting_order()[readers[seat]]] if seat in readers else None)
         task = rig.decided(number, task.round.number, hurry=hurry)
         return rig.task_files.report(task, task.decisions[-1]).verdict.refusals
 
@@ -73,7 +73,7 @@ def test_an_update_that_one_member_can_read_or_that_turns_up_late_splits_no_comm
 
     assert not play({0: 0})  # the proposer hosts it for the others
     assert list(play({0: 2})) == [0]  # a quorum cannot read it
-    rig.kill(rig.names[rig.task(number).duty()[2]])
+    rig.kill(rig.names[rig.task(number).voting_order()[2]])
     assert not play({0: 0, 1: 1}, hurry=True)  # each of the two members left can read what the other cannot
     rig.skip(3 * TURN)
     rig.finish(number)

@@ -56,7 +56,9 @@ def list_(as_json: bool) -> None:
     """List the accounts. It needs no password and no chain."""
     from marketplace.home import keystore
 
-    rows = [{"name": entry.name, "address": entry.address, "devnet": entry.devnet} for entry in keystore.entries()]
+    rows = [
+        {"name": entry.name, "address": entry.address, "devnet": entry.devnet} for entry in keystore.list_accounts()
+    ]
     if as_json:
         print_json(rows)
     elif rows:
@@ -69,6 +71,6 @@ def _store(name: str, secret: bytes | None, as_json: bool) -> None:
     from marketplace.home import keystore
 
     keystore.create(name, secret=secret)
-    entry = next(entry for entry in keystore.entries() if entry.name == name)
+    entry = next(entry for entry in keystore.list_accounts() if entry.name == name)
     (print_json if as_json else print_fields)({"name": name, "address": entry.address, "keystore": str(entry.path)})
     click.echo("Back up the keystore and its password: nobody can recover them.", err=True)

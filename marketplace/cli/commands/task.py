@@ -54,6 +54,7 @@ def init(
     data: Path, out: Path, force: bool, as_json: bool, budget: Decimal | None, rounds: int | None, **options: Any
 ) -> None:
     """Write a commented task file from your validation data."""
+    from marketplace.devnet.network import MARKET_DEFAULTS
     from marketplace.home import profile
     from marketplace.roles.buyer.drafting import task_text
     from trainer.workflows.draft import draft
@@ -62,7 +63,7 @@ def init(
     choices = {"budget": budget, "rounds": rounds} | {name: options.pop(name) for name in ("max_sellers", "committee")}
     choices = {name: value for name, value in choices.items() if value not in (None, ())}
     drafted, devnet = draft(out, data, **options), profile.load().devnet
-    text = task_text(drafted, choices, devnet=devnet)
+    text = task_text(drafted, (MARKET_DEFAULTS if devnet else {}) | choices)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, encoding="utf-8")
     result = {"file": str(out)} | {
@@ -197,7 +198,7 @@ def watch(number: int, timeout: float, profile: "Profile", as_json: bool) -> Non
 @json_option
 def top_up(number: int, total: Decimal, profile: "Profile", as_json: bool) -> None:
     """Raise a task's budget to TOTAL whole tokens. Repeating this moves no money."""
-    from marketplace.client.session import topping_up
+    from marketplace.client.session import top_up_call
 
     session, found = _open(profile, number)
     token = session.market.token(found)
@@ -209,7 +210,7 @@ def top_up(number: int, total: Decimal, profile: "Profile", as_json: bool) -> No
     if budget > found.budget:
         if found.phase not in (Phase.ENROLLING, Phase.TRAINING, Phase.DECIDING):
             raise InputError(f"task {number} is {found.state}, so its budget is final; publish another")
-        session.send(topping_up(session.market, found, budget))
+        session.send(top_up_call(session.market, found, budget))
     _say(as_json, {"task": number, "budget": budget}, f"The budget of task {number} is {token.text(budget)}.")
 
 

@@ -9,6 +9,7 @@ from marketplace.higas.deal import Deal, terms_of
 from marketplace.higas.protocol import Remote
 from marketplace.higas.split import Split
 from marketplace.higas.wire import Endpoint
+from marketplace.protocol import settlement
 from marketplace.protocol.errors import Refused, Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
@@ -103,7 +104,7 @@ class Company(Seller):
 
     def _fit(self, task: Task) -> Outcome:
         key, site, roster = self.session.account.box_key, self._site_of(task), self._roster(task)
-        paid = task.decisions[-1].proposal.points and any(task.pay(task.decisions[-1].proposal))
+        paid = task.decisions[-1].proposal.points and any(settlement.current_pay(task))
         model = self.task_files.model(task, key, site.initial, best=bool(paid))
         fitting, notes = Fitting(site.history, site.forecast(model)), {}
         self._give_up_at = min(self._give_up_at, self.market.clock() + self._patience)

@@ -65,7 +65,7 @@ class Aggregator(Daemon):
         return NEVER if task.phase == Phase.ENROLLING else self._voter(task).step(task)
 
     def rank(self, task: Task) -> int:
-        return task.duty().index(self.address)
+        return task.voting_order().index(self.address)
 
     def forget(self, task: Task) -> None:
         self._voters.pop(task.id, None)

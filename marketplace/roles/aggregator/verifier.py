@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nacl.public import PrivateKey
 
 from marketplace.client.task_files import TaskFiles
-from marketplace.protocol import envelope
+from marketplace.protocol import envelope, settlement
 from marketplace.protocol.messages import Report, outcome
 from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
 from marketplace.protocol.terms import Proposal
@@ -102,7 +102,9 @@ class Verifier:
             updates = self.inbox(task, played).updates
             state = rules.advance(self.state, {seat: updates[seat] for seat in verdict.coefficients}, verdict)
             model = state.current.dump_trained() if played.number else state.current.dumps()
-            paid = played.number and any(task.pay(Proposal(b"", *outcome(verdict, self.spec.metric, len(task.seats)))))
+            paid = played.number and any(
+                settlement.seat_pay(task, Proposal(b"", *outcome(verdict, self.spec.metric, len(task.seats))))
+            )
             best = (model if state.best is state.current else state.best.dump_trained()) if paid else None
             label = self._task_files.labels.model(task.id)
             digests = envelope.digest(label, model), None if best is None else envelope.digest(label, best)

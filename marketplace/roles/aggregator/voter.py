@@ -9,7 +9,7 @@ from marketplace.protocol.messages import Report, VoterFiles, proposal_of
 from marketplace.protocol.task_state import ProposalWithVotes, Task
 from marketplace.protocol.terms import Phase, Proposal
 from marketplace.roles.aggregator.verifier import Verifier
-from marketplace.roles.daemon import NEVER, grace, log
+from marketplace.roles.daemon import NEVER, log, turn_seconds
 
 LONGEST_PATIENCE = 120  # seconds that a member goes on looking for a seller's file
 RETRY = 1.0
@@ -29,12 +29,12 @@ class Voter:
         """Do what is due, and return when to look again."""
         self.verifier.catch_up(task)
         terms, closed_at, now = task.terms, task.progress.closes_at, self._market.clock()
-        place = task.duty().index(self._session.address)
+        place = task.voting_order().index(self._session.address)
         inbox = self.verifier.inbox(task, task.round, host=place < terms.quorum)
         if task.phase != Phase.DECIDING:
             return NEVER
         disputed = len(task.round.candidates) > 1
-        if not disputed and now < (turn := closed_at + grace(task) * (place + 1 - terms.quorum)):
+        if not disputed and now < (turn := closed_at + turn_seconds(task) * (place + 1 - terms.quorum)):
             return turn
         patience = min(terms.decide_time / 4, LONGEST_PATIENCE)
         if self._history != task.progress.history:
@@ -42,10 +42,10 @@ class Voter:
         if lost := inbox.gather(terms.decide_time / 3, patient=now < closed_at + patience):
             self._warn(task, f"waiting for the file of seat {min(lost)}")
             return now + RETRY
-        return self._vote(task, closed_at + grace(task) * place)
+        return self._vote(task, closed_at + turn_seconds(task) * place)
 
     def _vote(self, task: Task, turn: float) -> float:
-        me, standing = self._session.address, task.round.standing
+        me, standing = self._session.address, task.round.open_candidates
         voted = [candidate for candidate in standing if me in candidate.copies]
         others = [candidate for candidate in standing if me not in candidate.copies]
         sound = [candidate for candidate in others if self._holds(task, candidate)]
@@ -102,7 +102,7 @@ class Voter:
 
     def _endorse_late(self, task: Task, candidate: ProposalWithVotes) -> float:
         """Having voted, a member first gives the others time to join that vote, or two votes would cross."""
-        due = self._first_seen.setdefault(candidate.proposal, self._market.clock()) + grace(task) / 4
+        due = self._first_seen.setdefault(candidate.proposal, self._market.clock()) + turn_seconds(task) / 4
         if self._market.clock() < due:
             return due
         try:

@@ -1,6 +1,7 @@
 """Getting the model that was paid for."""
 
 from marketplace.client.session import Session
+from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
 from trainer.base.errors import InputError
 from trainer.task.checkpoint import Checkpoint
@@ -10,7 +11,7 @@ def fetch(session: Session, task: Task) -> Checkpoint:
     """The best model of the last decision. Its sellers and members may read it too."""
     if session.address not in (task.terms.buyer, *task.terms.committee, *(seat.seller for seat in task.seats)):
         raise InputError(f"{session.account.name} has no part in task {task.id}; pass the --account of its buyer")
-    if not task.decisions or not any(task.pay(task.decisions[-1].proposal)):
+    if not settlement.earned(task):
         outlook = "nothing was bought" if task.lines else "see `fedmarket task watch`"
         raise InputError(f"no model of task {task.id} has beaten the baseline by the least gain; {outlook}")
     key = session.account.box_key

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from marketplace.protocol import settlement
 from marketplace.protocol.terms import Terms, from_chain_score, to_chain_score
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
         "metric": spec.metric,
         "baseline": file.state.baseline,
         "noise": noise_floor(file.state),
-        "prices": [{"score": from_chain_score(score), "price": terms.price(baseline, score)} for score in scores],
+        "prices": [
+            {"score": from_chain_score(score), "price": settlement.price(terms, baseline, score)} for score in scores
+        ],
         "budget": terms.budget,
         "fees": terms.fee * terms.rounds,
         "escrow": terms.escrow,

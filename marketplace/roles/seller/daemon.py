@@ -28,7 +28,7 @@ from trainer.training.privacy import Privacy
 DIGEST_BYTES = 32
 
 
-class Choice(Schema):
+class JoinedData(Schema):
     """The data set with which a seat was taken, so that a later edit of the policy cannot put other data in."""
 
     version: Literal[1] = 1
@@ -128,7 +128,7 @@ class Seller(Daemon):
 
     def _choose(self, task: Task) -> None:
         chosen = self._task_filter.choose(task, self.task_files.manifest(task).spec)
-        choice = Choice(data=DataSet.parse(chosen.identity, chosen.label))
+        choice = JoinedData(data=DataSet.parse(chosen.identity, chosen.label))
         write_private(self._folder(task) / "choice.json", choice.encode())
 
     def _chosen(self, task: Task) -> DataSet:
@@ -136,7 +136,7 @@ class Seller(Daemon):
         if not path.exists():  # a new machine
             self._task_filter.check_terms(task)
             self._choose(task)
-        joined = Choice.parse(path.read_bytes(), str(path)).data
+        joined = JoinedData.parse(path.read_bytes(), str(path)).data
         for candidate in self._policy.data:
             if candidate.identity == joined.identity:
                 return candidate

@@ -13,7 +13,7 @@ from trainer.training.privacy import Budget
 from trainer.training.settings import TrainingSettings
 
 
-class Spent(Schema):
+class SpentBudgets(Schema):
     version: Literal[1] = 1
     budgets: dict[str, Budget] = Field({})
 
@@ -36,8 +36,8 @@ class PrivacyLedger:
         with FileLock(self._path.with_suffix(".lock")):
             if allowed := self.allows(data, settings, rows):
                 budgets = self._read().budgets | {data.label: self.budget(data).spend(data.privacy, settings, rows)}
-                write_private(self._path, Spent(budgets=budgets).encode())
+                write_private(self._path, SpentBudgets(budgets=budgets).encode())
         return allowed
 
-    def _read(self) -> Spent:
-        return Spent.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else Spent()
+    def _read(self) -> SpentBudgets:
+        return SpentBudgets.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else SpentBudgets()

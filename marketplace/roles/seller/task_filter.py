@@ -4,8 +4,8 @@ import psutil
 
 from marketplace.client.market import Market
 from marketplace.home import keystore
+from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
-from marketplace.protocol.terms import BASIS_POINTS
 from marketplace.roles.daemon import Declined
 from marketplace.roles.seller.policy import DataSet, Policy
 from marketplace.roles.seller.privacy_ledger import PrivacyLedger
@@ -40,7 +40,7 @@ class TaskFilter:
         token = self._market.token(task)
         if token.whole(terms.stake) > policy.max_stake:
             raise Declined(f"its stake of {token.text(terms.stake)} is over max_stake of {policy.max_stake}")
-        if token.whole(pay := task.budget * terms.guaranteed // BASIS_POINTS // terms.max_sellers) < policy.least_pay:
+        if token.whole(pay := settlement.guaranteed_pay(task) // terms.max_sellers) < policy.least_pay:
             raise Declined(f"it guarantees {token.text(pay)} a seat, under least_pay of {policy.least_pay}")
 
     def choose(self, task: Task, spec: Spec) -> DataSet:

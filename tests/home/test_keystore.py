@@ -96,7 +96,7 @@ def test_a_key_on_the_command_line_is_refused_and_not_repeated(arguments):
 def test_a_bad_secret_is_refused_and_nothing_is_stored(secret, cause):
     with pytest.raises(InputError, match=cause):
         keystore.create("alice", secret=(secret if isinstance(secret, str) else json.dumps(secret)).encode())
-    assert keystore.entries() == []
+    assert keystore.list_accounts() == []
 
 
 @pytest.mark.parametrize("name", ["", "../alice", ".hidden", "a b", "0xabc", "a" * 33, "alice\n"])

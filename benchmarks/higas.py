@@ -1,6 +1,6 @@
 """Hi-GAS on real data.
 
-python benchmarks/higas.py --data DATA [vertical] [strategy] [leak] [history] [rows] [paid]
+python benchmarks/higas.py --data DATA [vertical] [reporting] [leak] [history] [rows] [paid]
 """
 
 import argparse
@@ -16,19 +16,20 @@ import eth_account
 import numpy as np
 
 from marketplace.cli.output import print_table
-from marketplace.higas.protocol import Remote
+from marketplace.higas.company.station_client import StationClient
+from marketplace.higas.connection import Endpoint
 from marketplace.higas.station.server import StationServer
-from marketplace.higas.wire import Endpoint
 from marketplace.home.keystore import Account
 from tests.higas import federation
 from tests.higas.federation import federate, job_for, rewritten, since
 from tests.higas.local import Plain, fit, fitting_of, forecasts
 from trainer.data.source import Source
-from trainer.higas import scores, survey
-from trainer.higas.cipher import Secret
+from trainer.higas import scores
+from trainer.higas.cipher import KeyPair
+from trainer.higas.participants import find_companies
 from trainer.higas.rewards import of_stations
 from trainer.higas.settings import HigasSettings
-from trainer.higas.strategy import Strategy
+from trainer.higas.station_data import StationData
 
 LAST_WINTER = "2023-11-01"
 COMPANIES = {
@@ -52,20 +53,20 @@ def tenfold(rows):
     return [[f"{int(row[0][:4]) - 4 * back}{row[0][4:]}", *row[1:]] for back in range(10) for row in rows]
 
 
-def over_the_wire(fitting, strategies, scratch):
-    """The signals, and the bytes both ways. The stations' desks run in this process, so its CPU time counts both."""
-    company, secrets, signals, sent = Account("company", eth_account.Account.create()), (Secret(), Secret()), {}, 0
-    for place, strategy in enumerate(strategies):
+def over_the_wire(fitting, stations_data, scratch):
+    """The signals, and the bytes both ways. The stations run in this process, so its CPU time counts them too."""
+    company, secrets, signals, sent = Account("company", eth_account.Account.create()), (KeyPair(), KeyPair()), {}, 0
+    for place, station_data in enumerate(stations_data):
         station = Account("station", eth_account.Account.create())
-        deal = SimpleNamespace(company=company.address, station=station.address, purpose="benchmark", task=0)
+        link = SimpleNamespace(company=company.address, station=station.address, purpose="benchmark", task=0)
         server = StationServer(
-            deal, Path(tempfile.mkdtemp(dir=scratch)), 1, lambda strategy=strategy: strategy, lambda: None
+            link, Path(tempfile.mkdtemp(dir=scratch)), 1, lambda station_data=station_data: station_data, lambda: None
         )
         with server.listen(Endpoint("127.0.0.1", 0), station) as server:
-            with Remote(deal, company, Endpoint(*server.server_address), secrets) as remote:
-                signals[place] = fitting.consult(remote)
+            with StationClient(link, company, Endpoint(*server.server_address), secrets) as client:
+                signals[place] = fitting.consult(client)
             server.shutdown()
-        sent += remote.wire.bytes
+        sent += client.connection.bytes
     return signals, sent
 
 
@@ -74,10 +75,10 @@ def vertical(data, scratch):
     large, *many = (rewritten(source, scratch / source.path.name, tenfold) for source in (company, *stations))
     for inputs, (company, stations) in [*((inputs, real) for inputs in COMPANIES), ("weather", (large, many))]:
         history, fitting = company_of(company, inputs)
-        strategies = [Strategy(source, "1h", 1) for source in stations]
+        stations_data = [StationData(source, "1h", 1) for source in stations]
         plain, plain_blend, _ = fit(fitting, stations)
         started = time.process_time()
-        signals, sent = over_the_wire(fitting, strategies, scratch)
+        signals, sent = over_the_wire(fitting, stations_data, scratch)
         blend, measures = fitting.conclude(signals)
         seconds = time.process_time() - started
         expected = forecasts(history, fitting, plain_blend, [signal.values for signal in plain.values()])
@@ -87,7 +88,7 @@ def vertical(data, scratch):
             "rows": len(history.due),
             "R2 alone": measures.company.alone.r2,
             "R2 together": measures.company.together.r2,
-            "R2 pooled": pooled(history, fitting, strategies),
+            "R2 pooled": pooled(history, fitting, stations_data),
             "WAPE alone": measures.company.alone.wape,
             "WAPE together": measures.company.together.wape,
             "worst gap %": float(100 * np.abs(found - expected).max() / history.usage.mean()),
@@ -96,17 +97,17 @@ def vertical(data, scratch):
         }
 
 
-def pooled(history, fitting, strategies):
+def pooled(history, fitting, stations_data):
     """One ridge fit to all parties' columns in the clear."""
     due, past, usage = history.due, history.past, history.usage
     own = fitting.own.apply(history.recipe, history.examples, np.zeros(len(due)))[1]
-    x = np.hstack([own, *(each.basis(due[past]).apply(each.raw(due)) for each in strategies)])
+    x = np.hstack([own, *(each.basis(due[past]).apply(each.raw(due)) for each in stations_data)])
     gram = x[past].T @ x[past] + 1e-3 * past.sum() * np.eye(x.shape[1])
     forecast = usage[past].mean() + x @ np.linalg.solve(gram, x[past].T @ usage[past])
     return scores.accuracy(np.maximum(forecast, 0)[history.test], usage[history.test]).r2
 
 
-def strategy(data, scratch):
+def reporting(data, scratch):
     """Each station as its company's only one, three ways; then among the four true others. Means of the five."""
 
     def noise(rows):
@@ -137,12 +138,12 @@ def leak(data, _):
     company, stations = vertical_files(data)
     history, fitting = company_of(company, "weather and usage")
     own = np.column_stack([fitting.own.apply(history.recipe, history.examples, 0 * history.usage)[1], history.usage])
-    raw = [Strategy(source, "1h", 1).raw(history.due)[:, :5] for source in stations]
+    raw = [StationData(source, "1h", 1).raw(history.due)[:, :5] for source in stations]
     for blur in (0, 0.1, 0.3):
-        strategies = [Strategy(source, "1h", 1) for source in stations]
-        for place, each in enumerate(strategies):
+        stations_data = [StationData(source, "1h", 1) for source in stations]
+        for place, each in enumerate(stations_data):
             each.blur(blur, bytes([place]), np.datetime64(LAST_WINTER))
-        signals = {place: fitting.consult(Plain(each)) for place, each in enumerate(strategies)}
+        signals = {place: fitting.consult(Plain(each)) for place, each in enumerate(stations_data)}
         explained = np.square(
             [
                 [scores.correlation(known, column) for known in (own, np.column_stack([own, signal.values]))]
@@ -160,7 +161,7 @@ def leak(data, _):
 
 def history(data, scratch):
     """Each site in turn has little history, and the others all of theirs."""
-    heat, states = survey.members(data / "heat/hourly", {}), survey.members(data / "gas", {})
+    heat, states = find_companies(data / "heat/hourly", {}), find_companies(data / "gas", {})
     cases = {
         "heat, 3 days to 1 December": [(heat, "2023-12-01", "2023-11-28", HEAT)],
         "heat, 3 days to 15 January": [(heat, "2024-01-15", "2024-01-12", HEAT)],
@@ -189,7 +190,7 @@ def history(data, scratch):
 
 def rows(data, scratch):
     """The first site changes. The second has three days of history, so that Eq. 12 has a gain to share."""
-    members = survey.members(data / "heat/hourly", {})
+    members = find_companies(data / "heat/hourly", {})
     job, first = job_for(members, scratch, "2023-12-01", HEAT), members[0].source
     others = [since(members[1].source, "2023-11-28"), *(member.source for member in members[2:])]
 
@@ -233,7 +234,7 @@ def paid(data, scratch):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (vertical, strategy, leak, history, rows, paid)}
+    parts = {part.__name__: part for part in (vertical, reporting, leak, history, rows, paid)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds heat/ and gas/; see docs/benchmarks.md")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")

@@ -12,10 +12,10 @@ import pytest
 import tomlkit
 
 from marketplace import cli
+from marketplace.cli.processes import prepare_processes, start_command
 from marketplace.client.market import Market
 from marketplace.client.session import Session
 from marketplace.client.task_files import TaskFiles
-from marketplace.demo.stage import prepare_processes, start_command
 from marketplace.devnet import genesis
 from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.chain import Chain

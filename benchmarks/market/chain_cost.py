@@ -11,8 +11,8 @@ import torch
 from trading import await_daemons, timed_trade
 
 from marketplace.cli.output import print_table
+from marketplace.cli.processes import new_sandbox
 from marketplace.demo import trade
-from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
 from trainer import data
 from trainer.data.source import Source
@@ -49,12 +49,12 @@ def main(chains: list[str], rounds: int, repeats: int) -> None:
         trade.write_inputs(folder, rounds, SELLERS)
         threads = min({1, os.cpu_count() or 1}, key=lambda threads: alone(folder, 2, threads))
         for chain in chains:
-            with Stage(chain, SELLERS) as stage:
-                trade.start_daemons(stage, folder, account_names(SELLERS)[1:])
-                await_daemons(stage)
-                buyer = trade.session(stage, "buyer")
+            with new_sandbox(chain, SELLERS) as sandbox:
+                trade.start_daemons(sandbox, folder, account_names(SELLERS)[1:])
+                await_daemons(sandbox)
+                buyer = trade.session(sandbox, "buyer")
                 runs = [
-                    (timed_trade(stage, buyer, folder / "task.toml"), alone(folder, rounds, threads))
+                    (timed_trade(sandbox, buyer, folder / "task.toml"), alone(folder, rounds, threads))
                     for _ in range(repeats)
                 ]
             timed, plain = sorted(runs, key=lambda run: run[0].seconds / run[1])[len(runs) // 2]

@@ -15,9 +15,10 @@ import click
 from trading import command
 
 from marketplace.cli.output import print_table
+from marketplace.cli.processes import new_sandbox
 from marketplace.client.session import Session
 from marketplace.demo import trade
-from marketplace.demo.stage import Stage
+from marketplace.demo.sandbox import Sandbox
 from marketplace.devnet.network import account_names
 from marketplace.ethereum.chain import Chain
 from marketplace.roles.aggregator.daemon import Aggregator, Conditions
@@ -44,10 +45,10 @@ def grow(buyer: Session, member: Session, total: int) -> None:
     market.sync()
 
 
-def restart(stage: Stage, newest: int) -> float:
+def restart(sandbox: Sandbox, newest: int) -> float:
     """Seconds from the command until the daemon has looked at the newest task."""
     line = [sys.executable, "-m", "marketplace", "aggregator", "run", "--account", "aggregator-1", "--trust", STRANGER]
-    env, started = os.environ | {"FEDMARKET_HOME": str(stage.home)}, time.monotonic()
+    env, started = os.environ | {"FEDMARKET_HOME": str(sandbox.home)}, time.monotonic()
     with subprocess.Popen(line, env=env, stderr=subprocess.PIPE, text=True) as daemon:
         if not any(f"task {newest}: declined" in said for said in daemon.stderr or ()):
             raise SystemExit("the daemon ended")
@@ -56,10 +57,13 @@ def restart(stage: Stage, newest: int) -> float:
     return seconds
 
 
-def idle_calls(stage: Stage) -> float:
+def idle_calls(sandbox: Sandbox) -> float:
     """RPC calls a block, with a block each second."""
-    party = trade.session(stage, "aggregator-1")
-    daemon, miner = Aggregator(party, Conditions(Trust([STRANGER], party.market.chain, "buyer"))), Chain(stage.profile)
+    party = trade.session(sandbox, "aggregator-1")
+    daemon, miner = (
+        Aggregator(party, Conditions(Trust([STRANGER], party.market.chain, "buyer"))),
+        Chain(sandbox.profile),
+    )
     (thread := threading.Thread(target=daemon.run)).start()
     time.sleep(5)
     chain = party.market.chain
@@ -72,11 +76,11 @@ def idle_calls(stage: Stage) -> float:
     return sum(len(call.args[0]) for call in exchange.call_args_list) / BLOCKS
 
 
-def measure(stage: Stage, total: int) -> dict[str, float]:
-    timed = {line: min(command(stage, line).seconds for _ in range(REPEATS)) for line in COMMANDS}
-    calls = idle_calls(stage)
+def measure(sandbox: Sandbox, total: int) -> dict[str, float]:
+    timed = {line: min(command(sandbox, line).seconds for _ in range(REPEATS)) for line in COMMANDS}
+    calls = idle_calls(sandbox)
     return timed | {
-        "a daemon's restart": min(restart(stage, total) for _ in range(REPEATS)),
+        "a daemon's restart": min(restart(sandbox, total) for _ in range(REPEATS)),
         "idle calls a block": calls,
     }
 
@@ -84,16 +88,16 @@ def measure(stage: Stage, total: int) -> dict[str, float]:
 @click.command(help=__doc__)
 @click.option("--tasks", default=1000, help="A multiple of ten.")
 def main(tasks: int) -> None:
-    with Stage("anvil", 0) as stage:
-        trade.write_inputs(stage.home, 1, 3)
-        buyer, *members = (trade.session(stage, name) for name in account_names(0))
+    with new_sandbox("anvil", 0) as sandbox:
+        trade.write_inputs(sandbox.home, 1, 3)
+        buyer, *members = (trade.session(sandbox, name) for name in account_names(0))
         for member in members:
             member.register()
-        publishing.publish(buyer, publishing.Publication.read(stage.home / "task.toml"))
+        publishing.publish(buyer, publishing.Publication.read(sandbox.home / "task.toml"))
         found = []
         for total in (10, tasks):
             grow(buyer, members[0], total)
-            found.append(measure(stage, total))
+            found.append(measure(sandbox, total))
     few, many = found
     rows: list[dict[str, Any]] = [
         {"": name, "10 tasks": few[name], f"{tasks} tasks": many[name], "ratio": many[name] / few[name]} for name in few

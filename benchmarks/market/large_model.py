@@ -8,8 +8,8 @@ import tomlkit
 from trading import await_daemons, command, peak_mb, processes
 
 from marketplace.cli.output import print_table
+from marketplace.cli.processes import new_sandbox
 from marketplace.demo import digits, trade
-from marketplace.demo.stage import Stage
 from marketplace.devnet.network import account_names
 
 SELLERS, ROWS = 5, 1000
@@ -34,22 +34,22 @@ COMMANDS = (
 
 
 def measure(widths: tuple[int, int]) -> dict[str, tuple[Any, int]]:
-    with Stage("anvil", SELLERS) as stage:
-        for name in digits.split(stage.home, SELLERS):
-            with np.load(stage.home / f"{name}.npz") as rows:
+    with new_sandbox("anvil", SELLERS) as sandbox:
+        for name in digits.split(sandbox.home, SELLERS):
+            with np.load(sandbox.home / f"{name}.npz") as rows:
                 x, y = rows["x"][:ROWS], rows["y"][:ROWS]
-            np.savez(stage.home / f"{name}.npz", x=x, y=y)
-        (stage.home / "model.py").write_text(MODEL.format(*widths))
-        trade.start_daemons(stage, stage.home, account_names(SELLERS)[1:])
-        await_daemons(stage)
+            np.savez(sandbox.home / f"{name}.npz", x=x, y=y)
+        (sandbox.home / "model.py").write_text(MODEL.format(*widths))
+        trade.start_daemons(sandbox, sandbox.home, account_names(SELLERS)[1:])
+        await_daemons(sandbox)
         used: dict[str, tuple[Any, int]] = {}
         for line in COMMANDS:
-            used[" ".join(line.split()[: 1 + line.startswith("task")])] = command(stage, line)
+            used[" ".join(line.split()[: 1 + line.startswith("task")])] = command(sandbox, line)
             if "init" in line:  # out of reach, so that both rounds are played
-                document: Any = tomlkit.parse((stage.home / "task.toml").read_text())
+                document: Any = tomlkit.parse((sandbox.home / "task.toml").read_text())
                 document["market"].update(target=1.0, round_time="1h", decide_time="1h")
-                (stage.home / "task.toml").write_text(tomlkit.dumps(document))
-        for name, process in processes(stage).items():
+                (sandbox.home / "task.toml").write_text(tomlkit.dumps(document))
+        for name, process in processes(sandbox).items():
             role = name.partition("-")[0]
             used[role] = None, max(used.get(role, (None, 0))[1], peak_mb(process.pid))
         return used

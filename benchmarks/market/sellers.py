@@ -7,15 +7,16 @@ import click
 from trading import await_daemons, command
 
 from marketplace.cli.output import print_table
+from marketplace.cli.processes import new_sandbox
 from marketplace.client.session import Session
 from marketplace.demo import trade
-from marketplace.demo.stage import Stage
+from marketplace.demo.sandbox import Sandbox
 from marketplace.devnet.network import account_names
 from marketplace.home import keystore
 from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
-from marketplace.reports.gas import spendings
+from marketplace.reports.gas import task_transactions
 from marketplace.roles.buyer import publishing
 from marketplace.roles.seller.daemon import Seller
 from marketplace.roles.seller.policy import DataSet, Policy
@@ -23,51 +24,53 @@ from marketplace.roles.seller.policy import DataSet, Policy
 READERS = ("task show 1", "report payouts 1", "report gas 1", "audit 1", "earnings --account seller-1")
 
 
-def reach(stage: Stage, party: Session, *phases: Phase) -> Task:
+def reach(sandbox: Sandbox, party: Session, *phases: Phase) -> Task:
     party.market.sync()
     while (task := party.market.task(1)).phase not in phases:
-        stage.check()
+        sandbox.check()
         time.sleep(0.1)
         party.market.sync()
     return task
 
 
 def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    with Stage("anvil", count) as stage:
-        trade.write_inputs(stage.home, rounds, count)
-        trade.start_daemons(stage, stage.home, account_names(0)[1:])
-        buyer = trade.session(stage, "buyer")
+    with new_sandbox("anvil", count) as sandbox:
+        trade.write_inputs(sandbox.home, rounds, count)
+        trade.start_daemons(sandbox, sandbox.home, account_names(0)[1:])
+        buyer = trade.session(sandbox, "buyer")
         sellers = [
             Seller(
-                Session(buyer.task_files, keystore.load(name, stage.home)),
-                Policy(data=(DataSet(path=stage.home / f"{name}.npz"),)),
+                Session(buyer.task_files, keystore.load(name, sandbox.home)),
+                Policy(data=(DataSet(path=sandbox.home / f"{name}.npz"),)),
             )
             for name in account_names(count)[4:]
         ]
-        await_daemons(stage)
+        await_daemons(sandbox)
         started, deciding = time.monotonic(), 0.0
-        publishing.publish(buyer, publishing.Publication.read(stage.home / "task.toml"))
+        publishing.publish(buyer, publishing.Publication.read(sandbox.home / "task.toml"))
         task = buyer.market.task(1)
         for seller in sellers:
             seller.enrol(task)
-        task = reach(stage, buyer, Phase.TRAINING)
+        task = reach(sandbox, buyer, Phase.TRAINING)
         while task.phase == Phase.TRAINING:
             for seller in sellers:
                 seller.work(task)
             posted = time.monotonic()
-            task = reach(stage, buyer, Phase.TRAINING, Phase.CLOSED)
+            task = reach(sandbox, buyer, Phase.TRAINING, Phase.CLOSED)
             deciding += time.monotonic() - posted
         for seller in sellers:
             seller.collect(task)
         seconds = time.monotonic() - started
-        task = reach(stage, buyer, Phase.CLOSED)
-        gas = [each.gas for each in spendings(buyer.market, task)]
-        own = [each.gas for each in spendings(buyer.market, task) if each.sender in {s.address for s in sellers}]
+        task = reach(sandbox, buyer, Phase.CLOSED)
+        gas = [each.gas for each in task_transactions(buyer.market, task)]
+        own = [
+            each.gas for each in task_transactions(buyer.market, task) if each.sender in {s.address for s in sellers}
+        ]
         pay = settlement.current_pay(task)
         figures = {"seconds": round(seconds), "decision_s": round(deciding / rounds, 1), "paid": sum(map(bool, pay))}
         figures |= {"own_gas_a_seller": sum(own) // count, "all_gas_a_seller": sum(gas) // count, "largest": max(gas)}
         return {"sellers": count} | figures, {"sellers": count} | {
-            line: command(stage, line).seconds for line in READERS
+            line: command(sandbox, line).seconds for line in READERS
         }
 
 

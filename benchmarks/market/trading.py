@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from marketplace.client.session import Session
-from marketplace.demo.stage import Stage
+from marketplace.demo.sandbox import Sandbox
 from marketplace.protocol.task_state import Task
 from marketplace.roles.buyer import publishing
 
@@ -28,11 +28,11 @@ class Usage(NamedTuple):
     peak_mb: int
 
 
-def command(stage: Stage, line: str) -> Usage:
+def command(sandbox: Sandbox, line: str) -> Usage:
     """`fedmarket LINE` as a user runs it: a new interpreter, in the stage's home."""
     arguments, started = [sys.executable, "-m", "marketplace", *line.split()], time.monotonic()
-    env = os.environ | {"FEDMARKET_HOME": str(stage.home)}
-    process = subprocess.Popen(arguments, cwd=stage.home, env=env, stdout=subprocess.DEVNULL)
+    env = os.environ | {"FEDMARKET_HOME": str(sandbox.home)}
+    process = subprocess.Popen(arguments, cwd=sandbox.home, env=env, stdout=subprocess.DEVNULL)
     peak = 0
     while process.poll() is None:
         peak = max(peak, peak_mb(process.pid))
@@ -48,28 +48,30 @@ def peak_mb(pid: int) -> int:
     return int(rest.split()[0]) // 1024 if rest else 0
 
 
-def processes(stage: Stage) -> dict[str, psutil.Process]:
-    pids = {name: process.pid for name, process in stage.processes.items()}
-    pids |= {"chain": stage.devnet.chain.pid, "ipfs": stage.devnet.ipfs.pid}
+def processes(sandbox: Sandbox) -> dict[str, psutil.Process]:
+    pids = {name: process.pid for name, process in sandbox.processes.items()}
+    pids |= {"chain": sandbox.devnet.chain.pid, "ipfs": sandbox.devnet.ipfs.pid}
     return {name: psutil.Process(pid) for name, pid in pids.items()}
 
 
-def cpu_seconds(stage: Stage) -> Counter[str]:
+def cpu_seconds(sandbox: Sandbox) -> Counter[str]:
     used: Counter[str] = Counter()
-    for name, process in processes(stage).items():
+    for name, process in processes(sandbox).items():
         used[name.partition("-")[0]] += sum(process.cpu_times()[:2])
     return used
 
 
-def await_daemons(stage: Stage) -> None:
-    while not all(stage.log(name).exists() and "watching" in stage.log(name).read_text() for name in stage.processes):
-        stage.check()
+def await_daemons(sandbox: Sandbox) -> None:
+    while not all(
+        sandbox.log(name).exists() and "watching" in sandbox.log(name).read_text() for name in sandbox.processes
+    ):
+        sandbox.check()
         time.sleep(0.2)
 
 
-def timed_trade(stage: Stage, buyer: Session, path: Path) -> Timed:
+def timed_trade(sandbox: Sandbox, buyer: Session, path: Path) -> Timed:
     file, phases = publishing.Publication.read(path), Counter[str]()
-    before, started = cpu_seconds(stage), time.monotonic()
+    before, started = cpu_seconds(sandbox), time.monotonic()
     number, _ = publishing.publish(buyer, file, copy=buyer.market.index.count() + 1)
     state, since = "publishing", started
     while True:
@@ -77,6 +79,6 @@ def timed_trade(stage: Stage, buyer: Session, path: Path) -> Timed:
         phases[state] += time.monotonic() - since
         state, since = task.state, time.monotonic()
         if task.lines and all(line.claimed_to or not line.amount for line in task.lines[:-1]):
-            return Timed(task, since - started, phases, cpu_seconds(stage) - before)
-        stage.check()
+            return Timed(task, since - started, phases, cpu_seconds(sandbox) - before)
+        sandbox.check()
         time.sleep(0.1)  # the daemons keep the shared index fresh, so looking costs the chain nothing

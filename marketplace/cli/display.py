@@ -9,20 +9,12 @@ import click
 
 from marketplace.cli.output import print_fields, print_table, printable
 from marketplace.home import keystore
+from marketplace.reports.progress import round_line
 from marketplace.reports.wording import JsonObject, amount, money
 
 
 def named(address: str, names: Mapping[str, str]) -> str:
     return names.get(address, address)
-
-
-def round_line(record: JsonObject, task: JsonObject) -> str:
-    if not record["round"]:
-        return printable(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
-    score = "unknown" if record["score"] is None else f"{record['score']:.4f}"
-    line = f"round {record['round']:<3} {task['metric'] or 'score'} {score}, best {record['best_score']:.4f}"
-    line += f", {len(record['posted'])} of {len(record['drawn'])} updates"
-    return printable(line + "".join(f"; seat {seat} left out: {why}" for seat, why in record["left_out"].items()))
 
 
 def print_task(task: JsonObject) -> None:

@@ -7,12 +7,11 @@ from typing import Any
 
 import click
 
-from marketplace.cli.watching import follow
 from marketplace.client.market import Market
 from marketplace.client.session import Session
 from marketplace.client.task_files import TaskFiles
 from marketplace.demo import digits
-from marketplace.demo.stage import Stage
+from marketplace.demo.sandbox import Sandbox
 from marketplace.devnet.network import account_names
 from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.chain import Chain
@@ -20,6 +19,7 @@ from marketplace.home import keystore
 from marketplace.home.atomic_files import write_private
 from marketplace.protocol.task_state import Task
 from marketplace.reports import gas, payouts, tasks
+from marketplace.reports.progress import follow
 from trainer.base.errors import InputError
 
 USUAL_LEAST_SELLERS = 3
@@ -57,26 +57,26 @@ def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
     return rows
 
 
-def session(stage: Stage, name: str) -> Session:
-    return Session(TaskFiles(Market(Chain(stage.profile, stage.home))), keystore.load(name, stage.home))
+def session(sandbox: Sandbox, name: str) -> Session:
+    return Session(TaskFiles(Market(Chain(sandbox.profile, sandbox.home))), keystore.load(name, sandbox.home))
 
 
-def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
+def run(sandbox: Sandbox, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
     """Progress goes to standard error."""
     rows, names = write_inputs(out, rounds, sellers), account_names(sellers)[1:]
-    buyer = session(stage, "buyer")
-    market, addresses = buyer.market, {name: keystore.address_of(name, stage.home) for name in ("buyer", *names)}
+    buyer = session(sandbox, "buyer")
+    market, addresses = buyer.market, {name: keystore.address_of(name, sandbox.home) for name in ("buyer", *names)}
     first_block, before = market.sync().number + 1, _balances(market, addresses)
-    start_daemons(stage, out, names)
+    start_daemons(sandbox, out, names)
 
     from marketplace.roles.buyer import delivery, publishing
 
     file = publishing.Publication.read(out / "task.toml")
     while not all(market.key_of(addresses[name]) for name in file.offer.committee):
-        _pause(stage, market)
+        _pause(sandbox, market)
     number, _ = publishing.publish(buyer, file)
     click.echo(f"published task {number}: {file.offer.budget} tokens for {rounds} rounds", err=True)
-    task, seconds = _follow(stage, buyer, number)
+    task, seconds = _follow(sandbox, buyer, number)
 
     model = delivery.fetch(buyer, task)
     write_private(out / "model.safetensors", model.dumps())
@@ -101,36 +101,36 @@ def run(stage: Stage, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
     }
 
 
-def start_daemons(stage: Stage, out: Path, names: list[str]) -> None:
+def start_daemons(sandbox: Sandbox, out: Path, names: list[str]) -> None:
     sellers = [name for name in names if name.startswith("seller")]
-    policy = stage.home / "policy.toml"
+    policy = sandbox.home / "policy.toml"
     policy.write_text(f"version = 1\nleast_sellers = {min(len(sellers), USUAL_LEAST_SELLERS)}\n")
     for name in names:
         if name in sellers:
-            stage.start(name, "trainer", "run", "--policy", policy, "--data", (out / f"{name}.npz").resolve())
+            sandbox.start(name, "trainer", "run", "--policy", policy, "--data", (out / f"{name}.npz").resolve())
         else:
-            stage.start(name, "aggregator", "run")
+            sandbox.start(name, "aggregator", "run")
     click.echo(f"started {len(names) - len(sellers)} aggregators and {len(sellers)} sellers", err=True)
 
 
-def _follow(stage: Stage, buyer: Session, number: int) -> tuple[Task, list[float]]:
+def _follow(sandbox: Sandbox, buyer: Session, number: int) -> tuple[Task, list[float]]:
     """The task once everyone has claimed, and the seconds that each round took."""
     decided: list[float] = []
     for task in follow(buyer.task_files, number, err=True):
-        stage.check()
+        sandbox.check()
         decided += [time.monotonic()] * (len(task.decisions) - len(decided))
     buyer.claim(task)
     until = time.monotonic() + CLAIM_SECONDS
     while task.unclaimed:
         if time.monotonic() > until:
             raise InputError(f"the daemons did not claim within {CLAIM_SECONDS} s; run the demo again")
-        _pause(stage, buyer.market)
+        _pause(sandbox, buyer.market)
         task = buyer.market.task(number)
     return task, [round(end - start, 2) for start, end in itertools.pairwise(decided)]
 
 
-def _pause(stage: Stage, market: Market) -> None:
-    stage.check()
+def _pause(sandbox: Sandbox, market: Market) -> None:
+    sandbox.check()
     time.sleep(0.1)
     market.sync()
 

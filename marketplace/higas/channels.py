@@ -4,18 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import eth_abi
-from eth_account.messages import encode_typed_data
-from eth_utils import keccak
 from pydantic import Field
 
 from marketplace.client.market import Market
 from marketplace.ethereum.abi import Call
 from marketplace.ethereum.tokens import MAX_AMOUNT
 from marketplace.home.keystore import Account
+from marketplace.protocol import signed
 from trainer.base.schema import Schema
-
-VOUCHER = {"Voucher": [{"name": "channel", "type": "bytes32"}, {"name": "total", "type": "uint128"}]}
 
 
 class Voucher(Schema):
@@ -44,7 +40,7 @@ class Channel:
 
     @cached_property
     def id(self) -> bytes:
-        return keccak(eth_abi.encode(["address", "address", "address", "uint32", "uint64"], self._terms))
+        return signed.channel_id(*self._terms)
 
     def balance(self, *, confirmed: bool = False) -> Balance:
         chain = self.market.chain
@@ -54,9 +50,7 @@ class Channel:
 
     def sign(self, payer: Account, total: int) -> Voucher:
         """The same total always gives the same voucher."""
-        domain = {"name": "fedmarket PayChannel", "version": "1", "chainId": self.market.chain.id}
-        domain["verifyingContract"] = self.market.channel.address
-        message = encode_typed_data(domain, VOUCHER, {"channel": self.id, "total": total})
+        message = signed.voucher_message(self.market.chain.id, self.market.channel.address, self.id, total)
         return Voucher(total=total, signature=bytes(payer.signer.sign_message(message).signature).hex())
 
     def funding(self, deposited: int) -> Call:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from marketplace.client.session import Session, check_recipient
-from marketplace.higas.deal import Deal, folder_of
-from marketplace.higas.split import Split
+from marketplace.higas.split import StationSplit
 from marketplace.higas.station.vouchers import VoucherStore
+from marketplace.higas.station_link import StationLink, state_folder
 from marketplace.protocol.task_state import Task
 
 KINDS = ("reward", "vouchers", "deposits")
@@ -18,17 +18,17 @@ def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict
     task = session.close_and_confirm(task) if task.closable_since is not None else task
     found["reward"], waiting = session.claim(task, to), []
     for seat in range(len(task.seats) if task.lines else 0):
-        split = Split.of(market, task, seat)
+        split = StationSplit.of(market, task, seat)
         if split is None or session.address not in (split.company, *split.stations):
             continue
         if session.address != split.company:
             if not split.genuine:  # any seller can name a contract that names this station and burns its gas
                 continue
-            deal = Deal(market, task.id, task.terms.token, split.company, session.address)
-            found["vouchers"] += VoucherStore(deal, folder_of(session, task.id)).cash(session, to)
+            link = StationLink(market, task.id, task.terms.token, split.company, session.address)
+            found["vouchers"] += VoucherStore(link, state_folder(session, task.id)).cash(session, to)
         for station in split.stations if session.address == split.company else ():
             amount, ends_at = _reclaim(
-                session, Deal(market, task.id, task.terms.token, session.address, station), to, close
+                session, StationLink(market, task.id, task.terms.token, session.address, station), to, close
             )
             found["deposits"] += amount
             waiting += [{"what": f"the deposit for {station}", "until": until} for until in ends_at]
@@ -39,10 +39,10 @@ def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict
     return {"task": task.id, "token": market.token(task)._asdict(), "to": to, **found, "waiting": waiting}
 
 
-def _reclaim(session: Session, deal: Deal, to: str, close: bool) -> tuple[int, list[int]]:
+def _reclaim(session: Session, link: StationLink, to: str, close: bool) -> tuple[int, list[int]]:
     """What came back, and when each notice that still runs is over."""
     returned, running = 0, []
-    for channel in map(deal.channel, range(deal.open_turn() + 1)):
+    for channel in map(link.channel, range(link.open_turn() + 1)):
         balance = channel.balance()
         if close and not balance.ends_at and balance.deposited > balance.paid:
             session.send(channel.giving_notice())

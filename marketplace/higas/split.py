@@ -21,7 +21,7 @@ EVENTS = ("Opened", "Collected", "Allotted", "Withdrawn")
 
 
 @dataclass
-class Split:
+class StationSplit:
     market: Market
     task: Task
     company: str
@@ -55,7 +55,7 @@ class Split:
     @property
     def genuine(self) -> bool:
         creation = _creation(self.market, self.task, self.part, self.stations)
-        return _made(self.market, self.transaction, self.company, creation) == self.address
+        return _created_contract(self.market, self.transaction, self.company, creation) == self.address
 
     def amounts(self, pay: int) -> list[int]:
         """Each station's, of a seat's pay besides its stake. They share alike until the company allots."""
@@ -107,7 +107,7 @@ def deploy(session: Session, task: Task, settings: HigasSettings, stations: Sequ
     session.catch_up()
     topics = [f"0x{word:064x}" for word in (int(market.address, 16), task.id, int(session.address, 16))]
     for _, _, log in _events(market, task, {"topics": [interface(NAME).topic("Opened"), *topics]}):
-        if made := _made(market, log["transactionHash"], session.address, creation):
+        if made := _created_contract(market, log["transactionHash"], session.address, creation):
             return made
     return checksummed(session.send(creation)["contractAddress"])
 
@@ -116,7 +116,7 @@ def _creation(market: Market, task: Task, part: int, stations: Sequence[str]) ->
     return interface(NAME).create((market.address, task.id, task.terms.token, task.terms.stake, part, stations))
 
 
-def _made(market: Market, transaction: str, sender: str, creation: Call) -> str | None:
+def _created_contract(market: Market, transaction: str, sender: str, creation: Call) -> str | None:
     """The contract that a transaction made, if it is this sender's and exactly this creation."""
     sent, receipt = market.chain.rpc("eth_getTransactionByHash", transaction), market.chain.receipt(transaction)
     if not (sent and receipt and receipt.get("contractAddress")):

@@ -40,7 +40,7 @@ PAPER = {
 PAPER_ROUND, PAPER_TRADE = 3_460_277, 6_147_803
 
 
-class Spending(NamedTuple):
+class TransactionGas(NamedTuple):
     contract: str
     function: str
     round: int | None  # for posts and votes
@@ -50,7 +50,7 @@ class Spending(NamedTuple):
     gas_price: int
 
 
-def spendings(market: Market, task: Task) -> list[Spending]:
+def task_transactions(market: Market, task: Task) -> list[TransactionGas]:
     """With the token approvals and the members' registrations. A transaction that failed leaves no trace in a task."""
     events: dict[str, tuple[Event, int | None]] = {}
     for member in task.members:
@@ -65,7 +65,7 @@ def spendings(market: Market, task: Task) -> list[Spending]:
         number += event.name == "Decided"
     receipts = _receipts(market, {transaction: event.block for transaction, (event, _) in events.items()})
     found = [
-        Spending(*FUNCTIONS[event.name], number, transaction, *receipts[transaction])
+        TransactionGas(*FUNCTIONS[event.name], number, transaction, *receipts[transaction])
         for transaction, (event, number) in events.items()
     ]
     deposits = [each.transaction for each in found if each.function in DEPOSITS]
@@ -74,16 +74,16 @@ def spendings(market: Market, task: Task) -> list[Spending]:
         name, json.dumps(_approvals(market, task, deposits)).encode()
     )
     approvals = _receipts(market, json.loads(stored))
-    return found + [Spending("Token", "approve", None, sent, *receipt) for sent, receipt in approvals.items()]
+    return found + [TransactionGas("Token", "approve", None, sent, *receipt) for sent, receipt in approvals.items()]
 
 
 def gas_report(
     market: Market, task: Task, *, gwei: Decimal | None = None, ether_price: Decimal | None = None
 ) -> dict[str, Any]:
     """Ether is at `gwei` a unit of gas, or as it was paid. `cost` is in the currency of `ether_price`."""
-    spent = spendings(market, task)
+    spent = task_transactions(market, task)
 
-    def totals(group: Sequence[Spending]) -> dict[str, Any]:
+    def totals(group: Sequence[TransactionGas]) -> dict[str, Any]:
         gas = sum(each.gas for each in group)
         wei = sum(each.gas * each.gas_price for each in group) if gwei is None else gas * gwei * 10**9
         cost = None if ether_price is None else float(wei * ether_price) / 1e18

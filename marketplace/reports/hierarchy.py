@@ -3,7 +3,7 @@
 from typing import Any
 
 from marketplace.client.task_files import TaskFiles
-from marketplace.higas.split import Split
+from marketplace.higas.split import StationSplit
 from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
 from marketplace.reports.tasks import verdict_of
@@ -47,7 +47,7 @@ def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
 
 
 def _level_below(task_files: TaskFiles, task: Task, settings: HigasSettings, seat: int, pay: int) -> dict[str, Any]:
-    split = Split.of(task_files.market, task, seat)
+    split = StationSplit.of(task_files.market, task, seat)
     if split is None or not split.genuine:
         return {"split": None, "kept": pay, "allotted": False, "vertical": None, "stations": []}
     if split.received is not None:  # with any bonds that the seat was awarded
@@ -68,7 +68,7 @@ def _level_below(task_files: TaskFiles, task: Task, settings: HigasSettings, sea
     }
 
 
-def _measures(task_files: TaskFiles, split: Split) -> Measures | None:
+def _measures(task_files: TaskFiles, split: StationSplit) -> Measures | None:
     """The amounts stand without it."""
     try:
         raw = split.report and task_files.storage.get(split.report, MAX_MEASURES_BYTES)

@@ -113,7 +113,9 @@ def federation(script, first):
     task = script.close(number)
     measures = Measures(company=figures, stations={0: figures, 1: figures}, values={0: 0.1}, notes={1: REASON})
     company.send(
-        split.Split.of(script.market, task, 0).allotting({0: 1}, script.task_files.put(task.terms, measures.encode()))
+        split.StationSplit.of(script.market, task, 0).allotting(
+            {0: 1}, script.task_files.put(task.terms, measures.encode())
+        )
     )
     return task
 

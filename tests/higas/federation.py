@@ -5,20 +5,19 @@ import csv
 import numpy as np
 
 from trainer.data.source import Source
-from trainer.higas import survey
 from trainer.higas.history import History
 from trainer.higas.site import Site
 from trainer.task.bundle import TaskFile, ValidationBundle
 from trainer.workflows import simulation
+from trainer.workflows.draft_higas import forecast_settings
 
 
 def job_for(members, folder, test_since=None, numbers=None, **higas):
     """The task that `higas demo` would publish, with fewer inputs if `numbers` names them."""
-    draft = survey.draft(members, test_since=test_since)
-    draft.write_validation(folder)
-    draft.document["data"] |= {"numbers": numbers} if numbers else {}
+    draft = forecast_settings(folder, members, test_since=test_since)
+    draft["data"] |= {"numbers": numbers} if numbers else {}
     return ValidationBundle.from_task(
-        TaskFile.parse(draft.document | {"higas": {"forecast_price": 1} | higas}, "a draft"), folder
+        TaskFile.parse(draft | {"higas": {"forecast_price": 1} | higas}, "a draft"), folder
     )
 
 

@@ -5,21 +5,21 @@ import numpy as np
 from trainer.data.recipe import Recipe
 from trainer.data.table import read_table
 from trainer.higas import exchange
-from trainer.higas.cipher import Secret
+from trainer.higas.cipher import KeyPair
 from trainer.higas.history import History
-from trainer.higas.strategy import Strategy, time_column
-from trainer.higas.vertical import Fitting
+from trainer.higas.station_data import StationData, time_column
+from trainer.higas.vertical import VerticalFit
 
 
 class Plain:
-    def __init__(self, strategy):
-        self.strategy, self.covers = strategy, strategy.covers
+    def __init__(self, station_data):
+        self.station_data, self.covers = station_data, station_data.covers
 
     def rows(self, due):
-        return self.basis.apply(self.strategy.raw(due))
+        return self.basis.apply(self.station_data.raw(due))
 
     def products(self, due, probes):
-        self.basis = self.strategy.basis(due)
+        self.basis = self.station_data.basis(due)
         return probes @ self.rows(due) / np.sqrt(len(due))
 
     def partials(self, due, coefficients):
@@ -28,13 +28,15 @@ class Plain:
 
 class Sealed(Plain):
     def products(self, due, probes):
-        self.basis, secret = self.strategy.basis(due), Secret()
+        self.basis, secret = self.station_data.basis(due), KeyPair()
         reply = exchange.multiply_probes(exchange.seal_probes(secret, probes), self.rows(due))
         return exchange.open_products(secret, reply, self.basis.matrix.shape[1])
 
     def partials(self, due, coefficients):
-        secret = Secret()
-        reply = exchange.Coefficients(exchange.seal_coefficients(secret, coefficients)).apply(due, self.rows(due))
+        secret = KeyPair()
+        reply = exchange.EncryptedCoefficients(exchange.seal_coefficients(secret, coefficients)).apply(
+            due, self.rows(due)
+        )
         return exchange.open_partials(secret, reply, due)
 
 
@@ -43,12 +45,12 @@ def fitting_of(source, target, numbers, until, **recipe):
     recipe |= {"target": target, "numbers": numbers, "train_until": until, "scaling": "buyer", "bounds": {"min": 0}}
     time = [time_column(read_table(source))]
     history = History.read(source, Recipe(time=time, step="1h", horizon=1, calendar=["hour"], **recipe))
-    return history, Fitting(history, np.zeros(len(history.due)))
+    return history, VerticalFit(history, np.zeros(len(history.due)))
 
 
 def fit(fitting, sources, kind=Plain):
     """The stations' signals, the blend and the measures."""
-    signals = {place: fitting.consult(kind(Strategy(source, "1h", 1))) for place, source in enumerate(sources)}
+    signals = {place: fitting.consult(kind(StationData(source, "1h", 1))) for place, source in enumerate(sources)}
     return signals, *fitting.conclude(signals)
 
 

@@ -3,12 +3,12 @@ import pytest
 
 from trainer.base.errors import InputError
 from trainer.higas import cipher, exchange
-from trainer.higas.cipher import Encrypted, Secret
+from trainer.higas.cipher import EncryptedVector, KeyPair
 
 
 @pytest.fixture(scope="module")
 def secret():
-    return Secret()
+    return KeyPair()
 
 
 @pytest.mark.parametrize(("rows", "columns", "groups"), [(1, 1, 2), (4097, 3, 2), (32, 1500, 1021)])
@@ -17,15 +17,15 @@ def test_products_are_exact_and_sizes_are_known_beforehand(secret, rows, columns
     vector, matrix = rng.integers(-2000, 2000, rows), rng.integers(-2000, 2000, (rows, columns))
     matrix[:, 1:2] = 0
     sealed = secret.encrypt(vector, groups)
-    reply = Encrypted(secret.public, sealed, groups).times(matrix)
+    reply = EncryptedVector(secret.public, sealed, groups).times(matrix)
     assert (len(sealed), len(reply)) == (cipher.vector_bytes(rows, groups), cipher.reply_bytes(columns, groups))
-    assert np.array_equal(Secret(secret.dumps()).decrypt(reply, groups)[:columns], vector @ matrix)
-    assert not np.array_equal(Secret().decrypt(reply, groups)[:columns], vector @ matrix)
+    assert np.array_equal(KeyPair(secret.dumps()).decrypt(reply, groups)[:columns], vector @ matrix)
+    assert not np.array_equal(KeyPair().decrypt(reply, groups)[:columns], vector @ matrix)
 
 
 def test_a_reply_shows_the_key_holder_the_sum_and_no_single_product(secret):
     column = np.random.default_rng(0).integers(1000, size=(cipher.SLOTS, 1))
-    encrypted = Encrypted(secret.public, secret.encrypt(np.ones(cipher.SLOTS), 1), 1)
+    encrypted = EncryptedVector(secret.public, secret.encrypt(np.ones(cipher.SLOTS), 1), 1)
     (first,), (second,) = (secret.slots(encrypted.times(column)) for _ in range(2))
     assert not (first == column[:, 0]).any() and not (first == second).any()
     assert abs(np.corrcoef(first, column[:, 0])[0, 1]) < 0.06
@@ -38,7 +38,7 @@ def test_the_largest_products_do_not_wrap(secret):
     assert exchange.open_products(secret, reply, 1).ravel() == pytest.approx([1, -1], abs=1e-4)
     due, coefficients = (
         np.arange(2).astype("M8[s]"),
-        exchange.Coefficients(exchange.seal_coefficients(secret, np.ones(1))),
+        exchange.EncryptedCoefficients(exchange.seal_coefficients(secret, np.ones(1))),
     )
     found = exchange.open_partials(secret, coefficients.apply(due, np.array([[1e9], [-500]])), due)
     assert found == pytest.approx([exchange.LONGEST_ROW, -500])
@@ -57,4 +57,4 @@ def test_a_damaged_key_or_ciphertext_is_refused(secret, damage):
     sealed = secret.encrypt(np.ones(1), 1)
     for pair in ((damage(secret.public), sealed), (secret.public, damage(sealed))):
         with pytest.raises(InputError, match="damaged"):
-            Encrypted(*pair, 1)
+            EncryptedVector(*pair, 1)

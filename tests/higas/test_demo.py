@@ -5,7 +5,9 @@ import sys
 import pytest
 
 from trainer.base.errors import InputError
-from trainer.higas import simulator, survey
+from trainer.higas import simulator
+from trainer.higas.participants import find_companies
+from trainer.workflows.draft_higas import forecast_settings
 
 
 def test_the_demo_runs_the_hierarchy_on_simulated_data_and_says_so(tmp_path):
@@ -41,9 +43,9 @@ def test_the_simulator_follows_its_seed(tmp_path):
         ("gas", [0] * 48, "gas_mmcf", "2012-04-01"),
     ],
 )
-def test_real_folders_are_understood(shared_data, folder, shape, target, since):
-    members = survey.members(shared_data / folder, {})
-    data = survey.draft(members[:3]).document["data"]
+def test_real_folders_are_understood(shared_data, tmp_path, folder, shape, target, since):
+    members = find_companies(shared_data / folder, {})
+    data = forecast_settings(tmp_path, members[:3])["data"]
     assert [len(member.stations) for member in members] == shape
     assert (data["target"], f"{data['since']:%Y-%m-%d}") == (target, since)
 
@@ -62,4 +64,4 @@ def test_a_folder_that_will_not_do_is_refused(tmp_path, content, words):
     if content:
         (tmp_path / "a.csv").write_text(content)
     with pytest.raises(InputError, match=words):
-        survey.draft(survey.members(tmp_path, {}))
+        forecast_settings(tmp_path, find_companies(tmp_path, {}))

@@ -13,17 +13,17 @@ from dataclasses import replace
 import pytest
 import tomlkit
 
-from marketplace.demo.stage import start_command
+from marketplace.cli.processes import start_command
 from marketplace.higas import split as splits
-from marketplace.higas.deal import NOTICE, terms_of
+from marketplace.higas.connection import Endpoint
 from marketplace.higas.station.daemon import Station
-from marketplace.higas.wire import Endpoint
+from marketplace.higas.station_link import NOTICE, terms_of
 from marketplace.home import keystore
 from marketplace.protocol.merkle import proof, seller_leaf
 from tests.higas.federation import rewritten, shuffled_labels
 from tests.trading import TOKEN, Trade
 from trainer.base.errors import InputError
-from trainer.higas import survey
+from trainer.workflows.draft_higas import forecast_settings
 
 COMPANIES = [f"seller-{number}" for number in range(1, 6)]
 A, B, RANDOM, SILENT, ORPHAN = STATIONS = [f"seller-{number}" for number in range(6, 11)]
@@ -40,11 +40,10 @@ class Hierarchy(Trade):
             name: shutil.copy(path, folder / f"{name}.csv")
             for name, path in zip(self.sellers, own + stations, strict=True)
         }
-        draft = survey.draft(members)
-        draft.write_validation(folder)
+        draft = forecast_settings(folder, members)
         market = {"budget": 1000, "target": 0, "least_gain": 0.005, "guaranteed": 1, "rounds": 3, "stake": STAKE}
         market |= {"committee": ["aggregator-1"], "allow": COMPANIES, "max_sellers": 5, "per_round": 5}
-        self.document = draft.document | {"higas": {"forecast_price": 0.01}, "market": market}
+        self.document = draft | {"higas": {"forecast_price": 0.01}, "market": market}
 
     def publish_with(self, **market):
         (path := self.folder / "task.toml").write_text(
@@ -222,7 +221,7 @@ def test_a_station_gives_nothing_unless_the_chain_secures_its_part(world, simula
     number = world.publish(world.publish_with(min_sellers=1, max_sellers=2, per_round=1, stake=0))
     company, task = world.session("seller-1"), world.task(number)
     _, settings = terms_of(world.task_files, task)
-    roster = [world.address[A], "0x" + "1" * 40][: 1 + (trick == "stranger")]
+    joined = [world.address[A], "0x" + "1" * 40][: 1 + (trick == "stranger")]
     with monkeypatch.context() as patch:
         if trick == "other code":
             genuine = splits._creation
@@ -230,8 +229,8 @@ def test_a_station_gives_nothing_unless_the_chain_secures_its_part(world, simula
                 splits, "_creation", lambda *terms: replace(call := genuine(*terms), data=call.data + bytes(32))
             )
         settings = settings.model_copy(update={"stations_part": 0.29 if trick == "small part" else 0.3})
-        payee = company.address if trick == "no split" else splits.deploy(company, task, settings, roster)
-        assert trick == "no split" or payee == splits.deploy(company, task, settings, roster)
+        payee = company.address if trick == "no split" else splits.deploy(company, task, settings, joined)
+        assert trick == "no split" or payee == splits.deploy(company, task, settings, joined)
     leaves = [seller_leaf(seller) for seller in world.task_files.manifest(task).allowed]
     path = proof(leaves, leaves.index(seller_leaf(company.address)))
     company.send(world.market.contract("join", task.terms, company.key, payee, path))

@@ -14,12 +14,13 @@ from marketplace.reports.hierarchy import measured
 from tests.higas import federation
 from tests.higas.federation import federate, job_for, rewritten, since, site_of
 from trainer.base.errors import InputError
-from trainer.higas import survey
+from trainer.higas.participants import find_companies
 from trainer.round import transitions as rules
 from trainer.round.verdict import ALL_POINTS
 from trainer.task.spec import Spec
 from trainer.task.update import Update
 from trainer.workflows import simulation
+from trainer.workflows.draft_higas import forecast_settings
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def job(simulated, tmp_path_factory):
 @pytest.fixture(scope="module")
 def heat(shared_data, tmp_path_factory):
     """Five real sites. The second has three days of history."""
-    members = survey.members(shared_data / "heat/hourly", {})
+    members = find_companies(shared_data / "heat/hourly", {})
     sources = [
         since(member.source, "2023-11-28" if place == 1 else "2022-10-01") for place, member in enumerate(members)
     ]
@@ -52,7 +53,7 @@ def test_a_real_site_with_little_history_gains_and_one_that_does_not_is_told_so(
 
 
 def test_a_real_state_with_three_months_of_history_gains(shared_data, tmp_path):
-    members = survey.members(shared_data / "gas", {})[:5]
+    members = find_companies(shared_data / "gas", {})[:5]
     sources = [since(members[0].source, "2011-12-01"), *(member.source for member in members[1:])]
     *_, verdict = federate(job_for(members, tmp_path), sources)
     assert verdict.figures[0].rows == 3 and verdict.figures[0].gains
@@ -78,9 +79,8 @@ def test_one_real_company_with_shuffled_labels_earns_nothing_and_the_others_no_l
 
 
 def test_simulate_plays_a_higas_task(simulated, tmp_path):
-    draft = survey.draft(simulated)
-    draft.write_validation(tmp_path)
-    (task := tmp_path / "task.toml").write_text(tomlkit.dumps(draft.document | {"higas": {"forecast_price": 1}}))
+    draft = forecast_settings(tmp_path, simulated)
+    (task := tmp_path / "task.toml").write_text(tomlkit.dumps(draft | {"higas": {"forecast_price": 1}}))
     files = [f"--seller={member.source.path}" for member in simulated[1:]]
     result = CliRunner().invoke(fedmarket, ["simulate", str(task), *files, "--rounds", "1", "--json"])
     assert sum(seller["share"] for seller in json.loads(result.stdout)["sellers"]) == approx(1)

@@ -9,19 +9,20 @@ from eth_keys.constants import SECPK1_N
 from pytest import approx
 
 from marketplace.higas.channels import Voucher
-from marketplace.higas.deal import Deal
-from marketplace.higas.protocol import BOUGHT, FOR_SALE, LACKING, TIME, Remote, Reply, Request
+from marketplace.higas.company.station_client import StationClient
+from marketplace.higas.connection import Endpoint, SecureConnection
+from marketplace.higas.messages import BOUGHT, FOR_SALE, NO_ROW, TIME, Reply, Request
 from marketplace.higas.station.server import StationServer
 from marketplace.higas.station.vouchers import VoucherStore
-from marketplace.higas.wire import Endpoint, Wire
+from marketplace.higas.station_link import StationLink
 from marketplace.protocol.errors import Unavailable
 from tests.higas.local import Plain, fitting_of
 from tests.trading import Trade
 from trainer.base.errors import InputError
 from trainer.data.table import read_table
 from trainer.higas import exchange
-from trainer.higas.cipher import Secret
-from trainer.higas.strategy import Strategy
+from trainer.higas.cipher import KeyPair
+from trainer.higas.station_data import StationData
 
 PRICE = 7
 KINDS = ("f8", "f4", "i8", "i4")
@@ -30,32 +31,34 @@ TASKS = itertools.count(1)
 
 @pytest.fixture(scope="module")
 def trade(anvil, tmp_path_factory):
-    return Trade(anvil, tmp_path_factory.mktemp("desk"), sellers=2)
+    return Trade(anvil, tmp_path_factory.mktemp("station"), sellers=2)
 
 
 @pytest.fixture(scope="module")
 def secrets():
-    return Secret(), Secret()
+    return KeyPair(), KeyPair()
 
 
 class Pair:
     def __init__(self, trade, member, folder, secrets):
         self.company, self.station = trade.session("seller-1"), trade.session("seller-2")
-        self.deal = Deal(
+        self.link = StationLink(
             trade.market, next(TASKS), trade.devnet.profile.token, self.company.address, self.station.address
         )
         self.history, self.fitting = fitting_of(member.source, "gas", ["temperature", "gas"], "2024-01-30")
-        self.strategy, self.folder, self.secrets = Strategy(member.stations[0].source, "1h", 1), folder, secrets
-        self.channel, self.next, self.obstacle = self.deal.channel(0), self.history.due[-1] + 3600, None
+        self.station_data, self.folder, self.secrets = StationData(member.stations[0].source, "1h", 1), folder, secrets
+        self.channel, self.next, self.obstacle = self.link.channel(0), self.history.due[-1] + 3600, None
         self.start()
 
     def start(self):
-        self.server = StationServer(self.deal, self.folder, PRICE, lambda: self.strategy, self.admit)
+        self.server = StationServer(self.link, self.folder, PRICE, lambda: self.station_data, self.admit)
         self.listener = self.server.listen(Endpoint("127.0.0.1", 0), self.station.account)
-        self.remote = Remote(self.deal, self.company.account, Endpoint(*self.listener.server_address), self.secrets)
+        self.client = StationClient(
+            self.link, self.company.account, Endpoint(*self.listener.server_address), self.secrets
+        )
 
     def stop(self):
-        self.remote.wire.close()
+        self.client.connection.close()
         self.listener.shutdown()
         self.listener.server_close()
 
@@ -94,20 +97,20 @@ def likeness(array, column):
 
 
 def test_no_message_holds_the_others_columns_or_labels(pair, simulated, monkeypatch, secrets):
-    received, receive = {True: [], False: []}, Wire.receive
+    received, receive = {True: [], False: []}, SecureConnection.receive
 
-    def recorded(wire, *arguments):
-        message = receive(wire, *arguments)
+    def recorded(connection, *arguments):
+        message = receive(connection, *arguments)
         received[threading.current_thread() is threading.main_thread()].append(message)
         return message
 
-    monkeypatch.setattr(Wire, "receive", recorded)
+    monkeypatch.setattr(SecureConnection, "receive", recorded)
     pair.stop()
     pair.start()
-    signal = pair.fitting.consult(pair.remote)
+    signal = pair.fitting.consult(pair.client)
     pair.company.send(pair.channel.funding(PRICE))
-    pair.remote.tab(np.array([pair.next]), 0)
-    pair.remote.buy(pair.next, 0, pair.voucher(PRICE))
+    pair.client.offers(np.array([pair.next]), 0)
+    pair.client.buy(pair.next, 0, pair.voucher(PRICE))
     by_company, by_station, history = received[True], received[False], pair.history
     assert len(by_company) == len(by_station) == 10
 
@@ -117,12 +120,12 @@ def test_no_message_holds_the_others_columns_or_labels(pair, simulated, monkeypa
         times = np.frombuffer(body, TIME, request.rows).astype("M8[s]")
         assert len(body) == request.size and set(times) <= {*history.due, pair.next}
     assert [Reply.parse(head, "a reply").voucher for head in by_company[::2]] == [None] * 5
-    assert {*by_company[1], *by_company[7]} <= {LACKING, FOR_SALE}
+    assert {*by_company[1], *by_company[7]} <= {NO_ROW, FOR_SALE}
 
     own = pair.fitting.own.apply(history.recipe, history.examples, np.zeros(len(history.due)))[0]
     weather = read_table(simulated[0].source)["temperature"].numbers()
     companys = [column[:500] for column in (history.usage, history.usage - own, own, weather)]
-    stations = [column[:500] for column in pair.strategy.raw(history.due).T[:3]]
+    stations = [column[:500] for column in pair.station_data.raw(history.due).T[:3]]
     for messages, columns in ((by_station, companys), (by_company, stations)):
         for column in columns:
             assert not any(holds(message, column) for message in messages)
@@ -135,39 +138,39 @@ def test_no_message_holds_the_others_columns_or_labels(pair, simulated, monkeypa
 
 
 def test_a_station_answers_one_fit_whatever_is_sent_later_and_across_a_restart(pair):
-    history, remote = pair.history, pair.remote
-    signal, past = pair.fitting.consult(remote), history.due[history.past]
-    assert signal.values == approx(pair.fitting.consult(Plain(pair.strategy)).values, abs=2e-3)
-    products = remote.products(past, np.eye(2, len(past)))
+    history, client = pair.history, pair.client
+    signal, past = pair.fitting.consult(client), history.due[history.past]
+    assert signal.values == approx(pair.fitting.consult(Plain(pair.station_data)).values, abs=2e-3)
+    products = client.products(past, np.eye(2, len(past)))
     pair.stop()
     pair.start()
-    assert np.array_equal(pair.remote.products(past, np.eye(2, len(past), 2)), products)
+    assert np.array_equal(pair.client.products(past, np.eye(2, len(past), 2)), products)
     assert np.linalg.norm(products[1]) > 0.8  # still the labels', not a single row's
-    assert np.array_equal(pair.remote.partials(history.due[::-7][::-1], np.eye(5)[0]), signal.values[::-7][::-1])
+    assert np.array_equal(pair.client.partials(history.due[::-7][::-1], np.eye(5)[0]), signal.values[::-7][::-1])
     with pytest.raises(InputError, match="one fit"):
-        pair.remote.products(past[1:], np.eye(2, len(past) - 1))
+        pair.client.products(past[1:], np.eye(2, len(past) - 1))
     with pytest.raises(InputError, match="sold one by one"):
-        pair.remote.partials(np.array([pair.next]), np.ones(1))
+        pair.client.partials(np.array([pair.next]), np.ones(1))
 
 
 def test_a_unit_vector_picks_no_raw_column(pair):
     past = pair.history.due[pair.history.past]
-    first, second = (pair.strategy.basis(past).apply(pair.strategy.raw(past)) for _ in range(2))
+    first, second = (pair.station_data.basis(past).apply(pair.station_data.raw(past)) for _ in range(2))
     assert first.T @ first / len(past) == approx(np.eye(first.shape[1]), abs=1e-6)
     assert np.abs(np.diag(first.T @ second) / len(past)).mean() < 0.5  # each basis is turned in secret
 
 
 def test_a_station_refuses_few_rows_bad_times_and_all_but_times_until_its_pay_is_secured(pair):
-    due, remote = pair.history.due, pair.remote
+    due, client = pair.history.due, pair.client
     for times, words in [(due[:49], "single rows"), (due[:60][::-1], "rising"), (due[:60] - 10**8, "no row")]:
         with pytest.raises(InputError, match=words):
-            remote.products(times, np.eye(2, len(times)))
+            client.products(times, np.eye(2, len(times)))
     with pytest.raises(InputError, match="no model"):
-        remote.partials(due, np.ones(1))
+        client.partials(due, np.ones(1))
     pair.obstacle = Unavailable("cannot read /private/path")
-    assert remote.covers(due).all()
+    assert client.covers(due).all()
     with pytest.raises(Unavailable, match=r"^it refuses: it is not ready$"):
-        remote.products(due, np.eye(2, len(due)))
+        client.products(due, np.eye(2, len(due)))
     assert not list(pair.folder.iterdir())
 
 
@@ -175,14 +178,14 @@ def test_damaged_coefficients_are_not_kept(pair, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(exchange, "seal_coefficients", lambda *_: b"\xff" * exchange.COEFFICIENT_BYTES)
         with pytest.raises(InputError, match="damaged"):
-            pair.fitting.consult(pair.remote)
-    assert pair.fitting.consult(pair.remote).correlation > 0.8
+            pair.fitting.consult(pair.client)
+    assert pair.fitting.consult(pair.client).correlation > 0.8
 
 
 def test_a_forecast_leaves_only_for_a_voucher_that_can_be_cashed_and_is_paid_once(pair, trade):
-    signal, remote, due = pair.fitting.consult(pair.remote), pair.remote, pair.history.due
+    signal, client, due = pair.fitting.consult(pair.client), pair.client, pair.history.due
     pair.company.send(pair.channel.funding(3 * PRICE))
-    assert remote.buy(due[5], 0, pair.voucher(PRICE)) == signal.values[5]
+    assert client.buy(due[5], 0, pair.voucher(PRICE)) == signal.values[5]
     good = bytes.fromhex(pair.voucher(2 * PRICE).signature)
     twin = good[:32] + (SECPK1_N - int.from_bytes(good[32:64])).to_bytes(32) + bytes([55 - good[64]])
     for voucher, words in [
@@ -191,29 +194,29 @@ def test_a_forecast_leaves_only_for_a_voucher_that_can_be_cashed_and_is_paid_onc
         (pair.voucher(2 * PRICE - 1), "price"),
         (pair.voucher(4 * PRICE), "deposit"),
         (pair.channel.sign(pair.station.account, 2 * PRICE), "cashed"),
-        (pair.deal.channel(1).sign(pair.company.account, 2 * PRICE), "cashed"),
+        (pair.link.channel(1).sign(pair.company.account, 2 * PRICE), "cashed"),
         (Voucher(total=2 * PRICE, signature=twin.hex()), "cashed"),  # recovers the company, but not on chain
     ]:
         with pytest.raises(InputError, match=words):
-            remote.buy(due[6], 0, voucher)
+            client.buy(due[6], 0, voucher)
     pair.stop()
     pair.start()
-    offers, held = pair.remote.tab(np.array([due[5], due[6], pair.next + 3600]), 0)
-    assert (offers.tolist(), held) == ([BOUGHT, FOR_SALE, LACKING], pair.voucher(PRICE))
-    assert pair.remote.buy(due[5], 0, None) == signal.values[5]
-    assert pair.server.vouchers.cash(pair.station, pair.station.address, urgent=True) == 0
+    offers, held = pair.client.offers(np.array([due[5], due[6], pair.next + 3600]), 0)
+    assert (offers.tolist(), held) == ([BOUGHT, FOR_SALE, NO_ROW], pair.voucher(PRICE))
+    assert pair.client.buy(due[5], 0, None) == signal.values[5]
+    assert pair.server.vouchers.cash(pair.station, pair.station.address, only_under_notice=True) == 0
     pair.company.send(pair.channel.giving_notice())
     with pytest.raises(InputError, match="notice"):
-        pair.remote.buy(due[6], 0, pair.voucher(2 * PRICE))
-    assert pair.server.vouchers.cash(pair.station, pair.station.address, urgent=True) == PRICE
-    assert pair.deal.open_turn() == 1
+        pair.client.buy(due[6], 0, pair.voucher(2 * PRICE))
+    assert pair.server.vouchers.cash(pair.station, pair.station.address, only_under_notice=True) == PRICE
+    assert pair.link.open_turn() == 1
 
 
 def test_any_number_of_vouchers_costs_a_station_one_transaction(pair, trade):
-    vouchers, before = VoucherStore(pair.deal, pair.folder), trade.balance("seller-2")
+    vouchers, before = VoucherStore(pair.link, pair.folder), trade.balance("seller-2")
     pair.company.send(pair.channel.funding(150 * PRICE))
     for count in range(1, 101):
         vouchers.take(count, PRICE, 0, pair.voucher(count * PRICE))
-    cashed = [VoucherStore(pair.deal, pair.folder).cash(pair.station, pair.station.address) for _ in range(2)]
+    cashed = [VoucherStore(pair.link, pair.folder).cash(pair.station, pair.station.address) for _ in range(2)]
     assert cashed == [100 * PRICE, 0] and pair.station.sent == 1
     assert trade.balance("seller-2") - before == 100 * PRICE

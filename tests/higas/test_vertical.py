@@ -11,7 +11,7 @@ from trainer.data.source import Source
 from trainer.higas import scores
 from trainer.higas.rewards import of_stations
 from trainer.higas.settings import HigasSettings
-from trainer.higas.strategy import Strategy
+from trainer.higas.station_data import StationData
 from trainer.higas.vertical import UNPROVEN, shared_rows
 
 SETTINGS = HigasSettings(forecast_price=1)
@@ -59,7 +59,7 @@ def test_a_real_station_that_reports_its_strategy_scores_well_above_one_that_rep
 
 
 def test_the_quality_is_the_multiple_correlation_of_the_stations_columns(own, stations):
-    (history, fitting), station = own, Plain(Strategy(stations[0], "1h", 1))
+    (history, fitting), station = own, Plain(StationData(stations[0], "1h", 1))
     quality = fitting.consult(station).correlation
     assert quality == approx(scores.correlation(station.rows(history.due[history.past]), history.usage[history.past]))
 
@@ -123,7 +123,7 @@ def test_missing_cells_and_partly_overlapping_stations_still_help(own, stations,
 )
 def test_too_little_overlap_is_refused(own, stations, tmp_path, change, words):
     with pytest.raises(InputError, match=words):
-        shared_rows(own[0], Plain(Strategy(rewritten(stations[0], tmp_path / "station.csv", change), "1h", 1)))
+        shared_rows(own[0], Plain(StationData(rewritten(stations[0], tmp_path / "station.csv", change), "1h", 1)))
 
 
 def test_no_forecast_depends_on_anything_from_its_own_time_on(own, simulated, stations, tmp_path):
@@ -132,7 +132,7 @@ def test_no_forecast_depends_on_anything_from_its_own_time_on(own, simulated, st
         return rows
 
     def run(history, fitting, station):
-        signal = fitting.consult(Plain(Strategy(station, "1h", 1)))
+        signal = fitting.consult(Plain(StationData(station, "1h", 1)))
         return forecasts(history, fitting, fitting.conclude({0: signal})[0], [signal.values])
 
     changed = company(rewritten(simulated[0].source, tmp_path / "company.csv", altered))
@@ -142,10 +142,10 @@ def test_no_forecast_depends_on_anything_from_its_own_time_on(own, simulated, st
 
 def test_a_station_off_the_hour_gives_its_last_row_from_an_hour_before(tmp_path):
     (tmp_path / "a.csv").write_text("when,level\n2024-01-01 00:10,1\n2024-01-01 01:10,2\n2024-01-01 01:10,4\n")
-    strategy = Strategy(Source(path=tmp_path / "a.csv"), "1h", 1)
+    station_data = StationData(Source(path=tmp_path / "a.csv"), "1h", 1)
     due = np.datetime64("2024-01-01T01:00:00") + np.arange(4) * 3600
-    assert strategy.covers(due).tolist() == [False, True, True, False]
-    assert strategy.raw(due[1:3]).tolist() == [[1, 1, 1], [3, 1, 3]]
+    assert station_data.covers(due).tolist() == [False, True, True, False]
+    assert station_data.raw(due[1:3]).tolist() == [[1, 1, 1], [3, 1, 3]]
 
 
 @pytest.mark.parametrize(("factor", "words"), [(1.05, "do not fit"), (3, "impossible")])
@@ -155,7 +155,7 @@ def test_a_station_that_overstates_its_correlations_is_found_out(own, stations, 
             return factor * super().products(due, probes)
 
     with pytest.raises(InputError, match=words):
-        own[1].consult(Boaster(Strategy(stations[0], "1h", 1)))
+        own[1].consult(Boaster(StationData(stations[0], "1h", 1)))
 
 
 def test_a_station_that_turns_wild_in_the_test_period_is_left_out(own, stations):
@@ -169,10 +169,10 @@ def test_a_station_that_turns_wild_in_the_test_period_is_left_out(own, stations)
 def test_blur_bounds_what_can_be_learnt_of_a_column_and_stays_as_the_file_grows(own, stations, tmp_path):
     due, shorter = own[0].due[:2000], rewritten(stations[0], tmp_path / "a.csv", lambda rows: rows[:-100])
     true, blurred, earlier, other = (
-        Strategy(source, "1h", 1) for source in (stations[0], stations[0], shorter, shorter)
+        StationData(source, "1h", 1) for source in (stations[0], stations[0], shorter, shorter)
     )
-    for strategy, secret in ((blurred, b"a"), (earlier, b"a"), (other, b"b")):
-        strategy.blur(0.5, secret, np.datetime64(SPLIT))
+    for station_data, secret in ((blurred, b"a"), (earlier, b"a"), (other, b"b")):
+        station_data.blur(0.5, secret, np.datetime64(SPLIT))
     assert np.array_equal(blurred.raw(due), earlier.raw(due)) and not (other.raw(due) == earlier.raw(due)).any()
     assert (blurred.raw(due) - true.raw(due)).std(0) / true.raw(due).std(0) == approx(0.5, abs=0.03)
     assert blurred.inputs != true.inputs

@@ -6,7 +6,7 @@ import resource
 
 import psutil
 
-from marketplace.demo.stage import prepare_processes
+from marketplace.cli.processes import prepare_processes
 from marketplace.protocol.messages import MAX_VALUES, Manifest, Report, VoterFiles, proposal_of
 from trainer.base.errors import InputError
 from trainer.task.update import Update

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import rlp
 
-from marketplace.demo.stage import start_command
+from marketplace.cli.processes import start_command
 from marketplace.ethereum.abi import interface
 from marketplace.home import profile as profiles
 from marketplace.protocol import settlement

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
 MetricName = Literal["accuracy", "log_loss", "rmse", "mae", "wape", "smape"]
 Number = TypeVar("Number")
+Array = TypeVar("Array", "Tensor", "ndarray")
 
 
 @dataclass(frozen=True)
@@ -61,23 +63,24 @@ def _squared(predictions: Tensor, y: Tensor) -> Tensor:
     return (predictions - y).square().mean(-2)
 
 
-def _absolute(predictions: Tensor, y: Tensor) -> Tensor:
-    return (predictions - y).abs().mean(-2)
+def absolute_error(predictions: Array, y: Array) -> Array:
+    """Each row's absolute error, of which MAE and WAPE are made. It takes tensors or NumPy arrays."""
+    return abs(predictions - y).mean(-2)
 
 
-def _symmetric(predictions: Tensor, y: Tensor) -> Tensor:
-    """Hi-GAS's Eq. 8, from 0 to 1. A forecast of zero where the truth is zero has no error."""
-    size = predictions.abs() + y.abs()
-    return ((predictions - y).abs() / size.masked_fill(size == 0, 1)).mean(-2)
+def symmetric_error(predictions: Array, y: Array) -> Array:
+    """Each row's term of SMAPE, from 0 to 1, where 0/0 is 0. It takes tensors or NumPy arrays."""
+    size = abs(predictions) + abs(y)
+    return (abs(predictions - y) / (size + (size == 0))).mean(-2)
 
 
 METRICS: dict[str, Metric] = {
     "accuracy": Metric(_hit, higher_is_better=True, classifies=True, counts=True),
     "log_loss": Metric(_log_loss, classifies=True),
     "rmse": Metric(_squared, rooted=True),
-    "mae": Metric(_absolute),
-    "wape": Metric(_absolute, relative=True),
-    "smape": Metric(_symmetric),
+    "mae": Metric(absolute_error),
+    "wape": Metric(absolute_error, relative=True),
+    "smape": Metric(symmetric_error),
 }
 
 

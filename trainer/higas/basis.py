@@ -9,7 +9,7 @@ from trainer.base.schema import Schema
 
 KNOTS = (1 / 3, 2 / 3)  # quantiles
 ROWS_A_COLUMN = 10
-FAINT = 1e-6  # a direction with less variance than this holds only rounding
+MIN_VARIANCE = 1e-6  # a direction with less variance than this holds only rounding
 
 Array = Annotated[np.ndarray, PlainValidator(lambda cells: np.array(cells, float)), PlainSerializer(np.ndarray.tolist)]
 
@@ -30,7 +30,7 @@ class Basis(Schema):
         centre, spread = bent.mean(0), np.where(np.ptp(bent, axis=0), bent.std(0), np.inf)
         standard = (bent - centre) / spread
         variances, directions = np.linalg.eigh(standard.T @ standard / len(raw))
-        kept = np.flatnonzero(variances > FAINT)[::-1][: min(most, len(raw) // ROWS_A_COLUMN)]
+        kept = np.flatnonzero(variances > MIN_VARIANCE)[::-1][: min(most, len(raw) // ROWS_A_COLUMN)]
         matrix = directions[:, kept] / np.sqrt(variances[kept]) / spread[:, None]
         if turn:
             mixing, signs = np.linalg.qr(turn.normal(size=(len(kept), len(kept))))

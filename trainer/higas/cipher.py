@@ -43,7 +43,7 @@ def reply_bytes(columns: int, groups: int) -> int:
     return math.ceil(columns / groups) * WORDS["reply"] * POLYNOMIAL
 
 
-class Secret:
+class KeyPair:
     def __init__(self, saved: bytes | None = None) -> None:
         scheme = self._scheme = _scheme()
         keys = seal.KeyGenerator(scheme.context, *(scheme.unpack("SecretKey", saved) if saved else ()))
@@ -80,7 +80,7 @@ class Secret:
         return (sums + modulus // 2) % modulus - modulus // 2
 
 
-class Encrypted:
+class EncryptedVector:
     """Another party's vector."""
 
     def __init__(self, public: bytes, vector: bytes, groups: int) -> None:

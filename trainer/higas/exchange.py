@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from trainer.higas.cipher import PUBLIC_BYTES, Encrypted, Secret, reply_bytes, vector_bytes
-from trainer.higas.strategy import WIDTH
+from trainer.higas.cipher import PUBLIC_BYTES, EncryptedVector, KeyPair, reply_bytes, vector_bytes
+from trainer.higas.station_data import WIDTH
 
 PROBES = 2
 COLUMN_GROUPS = 2
@@ -32,7 +32,7 @@ def partial_bytes(due: np.ndarray) -> int:
     return reply_bytes(_places(due).max() + 1, ROW_GROUPS)
 
 
-def seal_probes(secret: Secret, probes: np.ndarray) -> bytes:
+def seal_probes(secret: KeyPair, probes: np.ndarray) -> bytes:
     """Each probe has length 1."""
     return secret.public + b"".join(secret.encrypt(np.rint(probe * UNIT), COLUMN_GROUPS) for probe in probes)
 
@@ -41,24 +41,24 @@ def multiply_probes(sealed: bytes, columns: np.ndarray) -> bytes:
     """Each column has variance 1."""
     size, fixed = vector_bytes(len(columns), COLUMN_GROUPS), np.rint(columns * (UNIT / math.sqrt(len(columns))))
     probes = (sealed[start : start + size] for start in range(PUBLIC_BYTES, len(sealed), size))
-    return b"".join(Encrypted(sealed[:PUBLIC_BYTES], probe, COLUMN_GROUPS).times(fixed) for probe in probes)
+    return b"".join(EncryptedVector(sealed[:PUBLIC_BYTES], probe, COLUMN_GROUPS).times(fixed) for probe in probes)
 
 
-def open_products(secret: Secret, reply: bytes, columns: int) -> np.ndarray:
+def open_products(secret: KeyPair, reply: bytes, columns: int) -> np.ndarray:
     return secret.decrypt(reply, COLUMN_GROUPS).reshape(PROBES, -1)[:, :columns] / UNIT**2
 
 
-def seal_coefficients(secret: Secret, coefficients: np.ndarray) -> bytes:
+def seal_coefficients(secret: KeyPair, coefficients: np.ndarray) -> bytes:
     """They have length 1."""
     fixed = np.rint(np.pad(coefficients, (0, WIDTH - len(coefficients))) * COEFFICIENTS)
     return secret.public + secret.encrypt(fixed, ROW_GROUPS)
 
 
-class Coefficients:
+class EncryptedCoefficients:
     """As the station holds them: it can apply them, and cannot read them."""
 
     def __init__(self, sealed: bytes) -> None:
-        self._vector = Encrypted(sealed[:PUBLIC_BYTES], sealed[PUBLIC_BYTES:], ROW_GROUPS)
+        self._vector = EncryptedVector(sealed[:PUBLIC_BYTES], sealed[PUBLIC_BYTES:], ROW_GROUPS)
 
     def apply(self, due: np.ndarray, rows: np.ndarray) -> bytes:
         lengths, places = np.linalg.norm(rows, axis=1, keepdims=True), _places(due)
@@ -67,7 +67,7 @@ class Coefficients:
         return self._vector.times(placed)
 
 
-def open_partials(secret: Secret, reply: bytes, due: np.ndarray) -> np.ndarray:
+def open_partials(secret: KeyPair, reply: bytes, due: np.ndarray) -> np.ndarray:
     return secret.decrypt(reply, ROW_GROUPS)[_places(due)] / (COEFFICIENTS * CELL)
 
 

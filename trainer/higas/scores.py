@@ -1,8 +1,13 @@
 """Eq. 3 and 7 to 10: how well columns go with the usage, and how well a model forecasts it."""
 
+from typing import TypeVar
+
 import numpy as np
 
+from trainer.base.metrics import absolute_error, symmetric_error
 from trainer.higas.records import WORST, Accuracy
+
+Total = TypeVar("Total", float, np.ndarray)
 
 
 def adjusted(explained: float, rows: int, columns: int) -> float:
@@ -21,17 +26,18 @@ def correlation(columns: np.ndarray, usage: np.ndarray) -> float:
 
 
 def smape(forecast: np.ndarray, usage: np.ndarray) -> float:
-    """Eq. 8 and 9, which are half of Eq. 7. A forecast of zero where none was used has no error."""
-    size = np.abs(forecast) + np.abs(usage)
-    return float((np.abs(forecast - usage) / np.where(size, size, 1)).mean())
+    """SMAPE from 0 to 1, as in Eq. 8 and 9, which are half of Eq. 7."""
+    return float(symmetric_error(forecast[None], usage[None]).mean())
 
 
-def wape(forecast: np.ndarray, usage: np.ndarray) -> float:
-    return min(float(np.abs(forecast - usage).sum() / (np.abs(usage).sum() or 1)), WORST)
+def wape(errors: Total, usage: np.ndarray) -> Total:
+    """WAPE, given the sum of a forecast's absolute errors, or one such sum for each of several forecasts."""
+    return errors / (float(np.abs(usage).sum()) or 1)
 
 
 def accuracy(forecast: np.ndarray, usage: np.ndarray) -> Accuracy:
     if not np.isfinite(forecast).all():
         return Accuracy(accuracy=0, wape=WORST, r2=-WORST)
     unexplained = np.square(forecast - usage).mean() / (usage.var() or np.square(usage).mean() or 1)
-    return Accuracy(accuracy=1 - smape(forecast, usage), wape=wape(forecast, usage), r2=max(1 - unexplained, -WORST))
+    error = min(wape(float(absolute_error(forecast[None], usage[None]).sum()), usage), WORST)
+    return Accuracy(accuracy=1 - smape(forecast, usage), wape=error, r2=max(1 - unexplained, -WORST))

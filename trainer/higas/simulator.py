@@ -14,17 +14,17 @@ START, HOURS, TEST_HOURS = np.datetime64("2023-11-01T00", "h"), 120 * 24, 30 * 2
 UNLISTED = 3  # stations of a company that brings none into the task
 
 
-class Plan(NamedTuple):
+class CompanyPlan(NamedTuple):
     size: float  # cubic metres an hour for each degree of heating
     days: int  # of history before the test period
     stations: tuple[bool, ...]  # whether each reports its true strategy
 
 
 PLANS = (
-    Plan(400, 90, (True, True, False)),
-    Plan(60, 90, (True, True)),
-    Plan(15, 40, (True,)),
-    Plan(2, 3, ()),
+    CompanyPlan(400, 90, (True, True, False)),
+    CompanyPlan(60, 90, (True, True)),
+    CompanyPlan(15, 40, (True,)),
+    CompanyPlan(2, 3, ()),
 )
 
 

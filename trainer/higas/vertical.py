@@ -6,21 +6,22 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from trainer.base.errors import InputError
+from trainer.base.metrics import absolute_error
 from trainer.higas import scores
-from trainer.higas.forecaster import RIDGE, Blend, Own
 from trainer.higas.history import History
 from trainer.higas.records import Accuracy, Measures, SelfReportedScores
+from trainer.higas.vertical_model import RIDGE, CompanyCorrection, StationBlend
 from trainer.valuation.shapley import all_coalitions, shapley_of_table
 
 FEWEST_ROWS = 50  # to train on; with fewer, correlations would tell too much of single rows
 FEWEST_TEST_ROWS = 10
-STRETCHES = 20  # of the test period, whose errors count as independent
-CLEARLY = 3  # standard errors
+TEST_BLOCKS = 20  # of the test period, whose errors count as independent
+MIN_STANDARD_ERRORS = 3  # standard errors
 SLACK = 2e-3  # between a station's two answers, for fixed point
 UNPROVEN = "on the test rows, its signal cannot be told from chance"
 
 
-class Station(Protocol):
+class StationQueries(Protocol):
     """Its columns are those of its basis, which it fits to the times of `products`."""
 
     def covers(self, due: np.ndarray) -> np.ndarray: ...
@@ -37,7 +38,7 @@ class Signal(NamedTuple):
     values: np.ndarray  # one for each row of the company's history, or NaN
 
 
-def shared_rows(history: History, station: Station) -> np.ndarray:
+def shared_rows(history: History, station: StationQueries) -> np.ndarray:
     shared = station.covers(history.due)
     past, test = (shared & history.past).sum(), (shared & history.test).sum()
     if not shared.any():
@@ -53,12 +54,12 @@ def shared_rows(history: History, station: Station) -> np.ndarray:
     return shared
 
 
-class Fitting:
+class VerticalFit:
     def __init__(self, history: History, horizontal: np.ndarray) -> None:
-        self._history, self.own = history, Own.fit(history, horizontal)
+        self._history, self.own = history, CompanyCorrection.fit(history, horizontal)
         self._forecast, self._columns = self.own.apply(history.recipe, history.examples, horizontal)
 
-    def consult(self, station: Station) -> Signal:
+    def consult(self, station: StationQueries) -> Signal:
         """The mix of the station's columns that best corrects the company's own forecast."""
         history, shared = self._history, shared_rows(self._history, station)
         past = shared & history.past
@@ -76,12 +77,12 @@ class Fitting:
             raise InputError("its partial predictions do not fit its correlations")
         return Signal(rows, scores.adjusted(with_usage @ with_usage, rows, len(with_usage)), values)
 
-    def conclude(self, signals: Mapping[int, Signal]) -> tuple[Blend, Measures]:
+    def conclude(self, signals: Mapping[int, Signal]) -> tuple[StationBlend, Measures]:
         """The blend takes the stations that have a value, in the order of their places."""
-        history, alone = self._history, self._tested([])
-        pairs = {place: self._tested([signals[place]]) for place in sorted(signals)}
-        proven = {place: signals[place] for place, pair in pairs.items() if self._beats(pair, alone)}
-        together = self._accuracy(self._tested([*proven.values()]))
+        history, alone = self._history, self._test_forecast([])
+        pairs = {place: self._test_forecast([signals[place]]) for place in sorted(signals)}
+        proven = {place: signals[place] for place, pair in pairs.items() if self._improves_on(pair, alone)}
+        together = self._accuracy(self._test_forecast([*proven.values()]))
 
         def figures(rows: int, correlation: float, forecast: np.ndarray) -> SelfReportedScores:
             return SelfReportedScores(
@@ -99,31 +100,31 @@ class Fitting:
         values = np.array([signal.values for signal in signals]).reshape(len(signals), len(rows)).T
         return self._forecast[rows], self._columns[rows], values[rows]
 
-    def _blend(self, signals: list[Signal]) -> Blend:
-        return Blend.fit(self._history.usage[self._history.past], *self._inputs(signals, self._history.past))
+    def _blend(self, signals: list[Signal]) -> StationBlend:
+        return StationBlend.fit(self._history.usage[self._history.past], *self._inputs(signals, self._history.past))
 
-    def _tested(self, signals: list[Signal]) -> np.ndarray:
+    def _test_forecast(self, signals: list[Signal]) -> np.ndarray:
         forecast = self._blend(signals).forecast(*self._inputs(signals, self._history.test))
         return np.clip(forecast, *self._history.examples.bounds)
 
     def _accuracy(self, forecast: np.ndarray) -> Accuracy:
         return scores.accuracy(forecast, self._history.usage[self._history.test])
 
-    def _beats(self, forecast: np.ndarray, rival: np.ndarray) -> bool:
+    def _improves_on(self, forecast: np.ndarray, rival: np.ndarray) -> bool:
         """Whether its corrections go the way of the rival's errors: Clark and West's test for nested models."""
         gains = (forecast - rival) * (self._history.usage[self._history.test] - rival)
         if len(gains := gains[gains != 0]) < 2:
             return False
-        stretches = np.array([each.mean() for each in np.array_split(gains, min(STRETCHES, len(gains)))])
-        return bool(stretches.mean() > CLEARLY * stretches.std(ddof=1) / np.sqrt(len(stretches)))
+        stretches = np.array([each.mean() for each in np.array_split(gains, min(TEST_BLOCKS, len(gains)))])
+        return bool(stretches.mean() > MIN_STANDARD_ERRORS * stretches.std(ddof=1) / np.sqrt(len(stretches)))
 
     def _values(self, signals: list[Signal]) -> list[float]:
         """Exact Shapley values of the game in which a coalition is worth the fall in WAPE that it brings."""
         history, coalitions = self._history, all_coalitions(len(signals))
         usage, errors = history.usage[history.test], np.zeros(len(coalitions))
         for rows, forecasts in self._blend(signals).forecasts(*self._inputs(signals, history.test), coalitions):
-            errors += np.abs(np.clip(forecasts, *history.examples.bounds) - usage[rows]).sum(1)
-        return shapley_of_table(-errors / (np.abs(usage).sum() or 1)).tolist()
+            errors += absolute_error(np.clip(forecasts, *history.examples.bounds)[:, None], usage[None, rows]).sum(1)
+        return shapley_of_table(-scores.wape(errors, usage)).tolist()
 
 
 def _unit(values: np.ndarray) -> np.ndarray:

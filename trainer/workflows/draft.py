@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from trainer.task.bundle import TaskFile, ValidationBundle
 from trainer.training import train
 
 MOST_COMMON_FOR_ACCURACY = 0.8  # past this share of one class, accuracy hardly moves
+NOISE_MARGIN = 1.1  # a drafted least gain is at least this many times the score's noise
 TRIAL_STEPS = 300
 TRIAL_FLOPS = 2 * 10**9  # of the forward passes
 SHOWN = {
@@ -34,7 +35,10 @@ SHOWN = {
 
 @dataclass(frozen=True)
 class Draft:
-    """Scores are in the metric's own units. `notes` says what was assumed or left out."""
+    """A task file without its [market] table, and the scores to price it by, in the metric's own units.
+
+    `notes` says what was assumed or left out.
+    """
 
     document: tomlkit.TOMLDocument
     baseline: float
@@ -55,22 +59,32 @@ def draft(
     reading: Mapping[str, Any] | None = None,
     horizon: int | None = None,
 ) -> Draft:
-    """Everything but [market], with paths as seen from `out`. Nothing is written."""
+    """Draft a task file from the validation file `data`, with paths relative to `out`. Nothing is written."""
     given = dict(reading or {})
     source = Source.parse(given | {"path": data}, "the options")
     settings, notes = _data_settings(source, target, horizon)
     chosen = {"architecture": model or "mlp", "weights": weights and str(weights), "frozen": frozen}
     sections = {"data": settings | given | {"validation": data}, "model": {k: v for k, v in chosen.items() if v}}
     task = _complete(sections, choose_model=model is None)
-    state = rounds.start(ValidationBundle.from_task(task, Path()))
-    least_gain, goal = _aim(state)
-    document = _document(task, notes)
-    _move_paths(document, out.resolve().parent)
-    return Draft(document, state.baseline, least_gain, goal, task.metric, tuple(notes))
+    drafted = draft_from(task, Path(), notes, aim=_aim)
+    _move_paths(drafted.document, out.resolve().parent)
+    return drafted
+
+
+def draft_from(
+    task: TaskFile, folder: Path, notes: Sequence[str] = (), *, aim: Callable[[State], tuple[float, float]]
+) -> Draft:
+    """Score the starting model of `task`, whose paths are relative to `folder`, and put its settings in commented TOML.
+
+    `aim` chooses the least gain and the target, given the state before the first round.
+    """
+    state = rounds.start(ValidationBundle.from_task(task, folder))
+    least_gain, goal = aim(state)
+    return Draft(_document(task, notes), state.baseline, least_gain, goal, task.metric, tuple(notes))
 
 
 def commented(settings: Schema, shown: Iterable[str] = ()) -> Table:
-    """The fields that were set and those `shown`, each under its description. One that is None becomes a comment."""
+    """A TOML table of the fields that were set or are `shown`, each under its description. None is commented out."""
     table, wanted = tomlkit.table(), {*settings.model_fields_set, *shown}
     values = settings.model_dump(mode="json", exclude_none=True)
     for name, about in sorted(type(settings).model_fields.items(), key=lambda field: not field[1].is_required()):
@@ -102,7 +116,7 @@ def _data_settings(source: Source, target: str | None, horizon: int | None) -> t
 
 
 def _complete(sections: dict[str, dict[str, Any]], choose_model: bool) -> TaskFile:
-    """Chooses what depends on the rows as the recipe gives them."""
+    """Read the validation rows, and choose the scaling, architecture, metric and optimiser that suit them."""
     unscored = TaskFile.parse({"version": 1, "metric": "rmse"} | sections, "the options")
     recipe, _, rows = fit(unscored.data, Path())
     if recipe.inputs == "numbers" and len(recipe.shape) < 3:
@@ -122,7 +136,7 @@ def _aim(state: State) -> tuple[float, float]:
     signed, baseline, floor = state.scorer.metric.signed, state.baseline, rounds.noise_floor(state)
     room = (1 if state.spec.metric == "accuracy" else 0) - signed(baseline)
     blind = max(0.0, signed(_blind_score(state)) - signed(baseline))
-    least = _rounded_up(blind + 1.1 * floor)
+    least = _rounded_up(blind + NOISE_MARGIN * floor)
     if least >= room:
         raise InputError(
             f"the starting {state.spec.metric} is {baseline:.4g}, and no model can beat it by more than noise on "
@@ -163,11 +177,12 @@ def _trial_gain(state: State) -> float:
     return after - before if after > before else 0.0
 
 
-def _document(task: TaskFile, notes: list[str]) -> tomlkit.TOMLDocument:
+def _document(task: TaskFile, notes: Sequence[str]) -> tomlkit.TOMLDocument:
     document = tomlkit.document()
     document.add("version", task.version)
     document.add(tomlkit.comment("Public, like all of this file but its paths and how the validation file is read."))
-    document.add("title", f"Predict {task.data.target}"[:80] if task.data.target else "Train a model")
+    title = f"Predict {task.data.target}"[:80] if task.data.target else "Train a model"
+    document.add("title", task.title if "title" in task.model_fields_set else title)
     for name in ("metric", "min_samples"):
         document.add(tomlkit.comment(TaskFile.model_fields[name].description or name))
         document.add(name, getattr(task, name))
@@ -182,7 +197,7 @@ def _document(task: TaskFile, notes: list[str]) -> tomlkit.TOMLDocument:
 
 
 def _move_paths(document: Any, folder: Path) -> None:
-    """A file near the task file is named from there, so that the two can move together."""
+    """Make the paths of nearby files relative to `folder`, so that they can move together with the task file."""
 
     def moved(path: str) -> str:
         whole = Path(path).expanduser().absolute()

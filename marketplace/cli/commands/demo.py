@@ -11,7 +11,7 @@ from marketplace.cli.output import json_option, print_json, printable
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.demo.stage import Stage
+    from marketplace.demo.sandbox import Sandbox
 
 MARK = ".fedmarket-demo"
 
@@ -35,14 +35,14 @@ def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, watc
         rows = split(out, sellers)
         return print_json(rows) if as_json else click.echo(printable(f"Wrote {', '.join(rows)} (.npz) to {out}."))
 
-    from marketplace.demo.stage import Stage
+    from marketplace.cli.processes import new_sandbox
 
     click.echo(f"starting {chain} and IPFS", err=True)
-    with Stage(chain, sellers) as stage, ExitStack() as running:
+    with new_sandbox(chain, sellers) as sandbox, ExitStack() as running:
         from marketplace.demo import trade
 
-        url = _open_dashboard(stage, running) if watched else None
-        result = trade.run(stage, out, rounds, sellers)
+        url = _open_dashboard(sandbox, running) if watched else None
+        result = trade.run(sandbox, out, rounds, sellers)
         (print_json if as_json else _print)(result)
         if url:
             click.echo(f"The dashboard stays at {url} until Ctrl-C, which also ends the private chain.", err=True)
@@ -50,12 +50,12 @@ def demo(rounds: int, sellers: int, chain: str, out: Path, data_only: bool, watc
     return None
 
 
-def _open_dashboard(stage: "Stage", running: ExitStack) -> str:
+def _open_dashboard(sandbox: "Sandbox", running: ExitStack) -> str:
     from marketplace.client.market import Market
     from marketplace.dashboard.server import serving
     from marketplace.ethereum.chain import Chain
 
-    url = running.enter_context(serving(Market(Chain(stage.profile, stage.home))))
+    url = running.enter_context(serving(Market(Chain(sandbox.profile, sandbox.home))))
     click.echo(f"the dashboard is at {url}", err=True)
     click.launch(url)
     return url

@@ -20,7 +20,7 @@ from marketplace.cli.reading import reading_options
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
-    from marketplace.higas.wire import Endpoint
+    from marketplace.higas.connection import Endpoint
     from marketplace.home.profile import Profile
 
 MARK = ".fedmarket-higas-demo"
@@ -59,9 +59,10 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
     each company.
     """
     from marketplace.cli import higas_display, higas_plots
-    from marketplace.demo.higas import DAEMONS, Cast, Demo, write_task
-    from marketplace.demo.stage import PRELOADED, Stage, prepare_processes
-    from trainer.higas import simulator, survey
+    from marketplace.cli.processes import PRELOADED, new_sandbox, prepare_processes
+    from marketplace.demo.higas import DAEMONS, DemoAccounts, HigasDemo, write_task
+    from trainer.higas import simulator
+    from trainer.higas.participants import find_companies
 
     if out.exists() and any(out.iterdir()) and not (out / MARK).exists():
         raise InputError(f"{out} holds files that are not the demo's; name another folder with --out")
@@ -71,15 +72,14 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
     count, folder = companies or (MOST_READ if data else SIMULATED), data or out / "simulated"
     if not data:
         simulator.write(folder, count, options["seed"])
-    members = survey.members(folder, reading)
+    members = find_companies(folder, reading)
     if len(members) > count and data:
         click.echo(f"note: using the first {count} of {len(members)} companies; see --companies", err=True)
-    cast = Cast.of(members[:count])
-    draft = survey.draft(members[:count], options["target"], options["test_since"])
-    task = write_task(out, draft, cast, options["rule"], options["rounds"])
+    accounts = DemoAccounts.of(members[:count])
+    task = write_task(out, accounts, options["rule"], options["rounds"], options["target"], options["test_since"])
     click.echo(f"starting {options['chain']} and IPFS", err=True)
-    with Stage(options["chain"], 0) as stage:
-        result = {"simulated": not data} | Demo(stage, cast).run(task, options["forecasts"])
+    with new_sandbox(options["chain"], 0) as sandbox:
+        result = {"simulated": not data} | HigasDemo(sandbox, accounts).run(task, options["forecasts"])
     result["plots"] = higas_plots.draw(result, {}, out, "" if data else " (simulated data)")
     if as_json:
         return print_json(result)
@@ -141,7 +141,9 @@ def company(
 @task_argument
 @click.option("--data", type=Path, required=True, metavar="FILE", help="This station's rows; read again as it grows.")
 @click.option("--company", "served", required=True, metavar="ADDRESS", help="The only account that it answers.")
-@click.option("--trust", "fellows", multiple=True, metavar="ADDRESS", help="Another of its stations. Repeatable.")
+@click.option(
+    "--trust", "other_stations", multiple=True, metavar="ADDRESS", help="Another of its stations. Repeatable."
+)
 @click.option("--listen", default="127.0.0.1:8650", metavar="HOST:PORT", help="Where the company can reach it.")
 @click.option("--time", multiple=True, metavar="COLUMN", help="The time's column or columns. Found if left out.")
 @click.option("--column", "columns", multiple=True, metavar="COLUMN", help="A column to use; by default all numbers.")
@@ -158,8 +160,8 @@ def station(number: int, data: Path, served: str, listen: str, profile: "Profile
     It cashes its vouchers when it is stopped, and as soon as the company gives notice.
     """
     from marketplace.cli.serving import serve
+    from marketplace.higas.connection import Endpoint
     from marketplace.higas.station.daemon import Station
-    from marketplace.higas.wire import Endpoint
     from marketplace.home import keystore
     from trainer.data.source import Source
 
@@ -190,11 +192,11 @@ def forecast(
 ) -> None:
     """Forecast a company's usage, buying each station's partial prediction with a voucher."""
     from marketplace.cli.higas_display import print_forecasts
-    from marketplace.higas.company.forecasts import Forecaster
+    from marketplace.higas.company.forecasts import LiveForecaster
     from marketplace.home import keystore
     from trainer.data.source import Source
 
-    forecaster, names = Forecaster(open_session(profile), number, _endpoints(stations), prepay), keystore.names()
+    forecaster, names = LiveForecaster(open_session(profile), number, _endpoints(stations), prepay), keystore.names()
     stored = {"path": data} if data else dict(forecaster.outcome.source) | {"until": None}
     result = forecaster.forecast(Source.parse(stored | reading, "the options"), rows)
     print_json(result) if as_json else print_forecasts(result, names)
@@ -236,7 +238,7 @@ def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json:
 def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) -> None:
     """Show each party's quality, contribution, reward under both rules, and accuracy alone and together."""
     from marketplace.cli.higas_display import print_hierarchy
-    from marketplace.higas.deal import terms_of
+    from marketplace.higas.station_link import terms_of
     from marketplace.home import keystore
     from marketplace.reports.hierarchy import hierarchy
 
@@ -251,7 +253,7 @@ def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) 
 
 
 def _endpoints(stations: tuple[str, ...]) -> "dict[str, Endpoint]":
-    from marketplace.higas.wire import Endpoint
+    from marketplace.higas.connection import Endpoint
     from marketplace.home import keystore
 
     found = {}

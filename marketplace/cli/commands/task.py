@@ -180,7 +180,7 @@ def show(number: int, profile: "Profile", as_json: bool) -> None:
 @json_option
 def watch(number: int, timeout: float, profile: "Profile", as_json: bool) -> None:
     """Print each round as it is decided, until the task is settled or cancelled."""
-    from marketplace.cli.watching import follow
+    from marketplace.reports.progress import follow
     from marketplace.reports.tasks import detail
 
     task_files, until = open_task_files(profile), time.monotonic() + timeout

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from marketplace.client.session import Session, check_recipient
 from marketplace.higas import split as splits
-from marketplace.higas.company.store import CompanyStore, Outcome
-from marketplace.higas.deal import Deal, terms_of
-from marketplace.higas.protocol import Remote
-from marketplace.higas.split import Split
-from marketplace.higas.wire import Endpoint
+from marketplace.higas.company.station_client import StationClient
+from marketplace.higas.company.store import CompanyStore, TaskOutcome
+from marketplace.higas.connection import Endpoint
+from marketplace.higas.split import StationSplit
+from marketplace.higas.station_link import StationLink, terms_of
 from marketplace.protocol import settlement
 from marketplace.protocol.errors import Refused, Unavailable
 from marketplace.protocol.task_state import Task
@@ -23,7 +23,7 @@ from trainer.higas.history import History
 from trainer.higas.records import MAX_NOTE, MAX_STATIONS, Measures
 from trainer.higas.rewards import of_stations, to_points
 from trainer.higas.site import Site
-from trainer.higas.vertical import Fitting, Signal, shared_rows
+from trainer.higas.vertical import Signal, VerticalFit, shared_rows
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.update import Update
 from trainer.training.privacy import Privacy
@@ -67,7 +67,7 @@ class Company(Seller):
                 raise InputError(f"task {task.id} is {task.state} and takes no more companies; see `task list`")
             self.enrol(task)
             self.session.catch_up()
-        elif lacking := [each for each in self._roster(task) if each not in self._stations]:
+        elif lacking := [each for each in self._joined_stations(task) if each not in self._stations]:
             raise InputError(f"this company joined with the station {lacking[0]}; pass it as --station")
 
     def tasks(self) -> list[int]:
@@ -79,8 +79,8 @@ class Company(Seller):
         self.market.token(task).units(self._settings.forecast_price, "forecast_price")
         for station in self._stations:
             try:
-                with self._call(task, station) as remote:
-                    shared_rows(history, remote)
+                with self._call(task, station) as client:
+                    shared_rows(history, client)
             except InputError as error:
                 raise InputError(f"station {station}: {error}") from None
         if not self._stations:
@@ -102,27 +102,27 @@ class Company(Seller):
         self.stop()
         return NEVER
 
-    def _fit(self, task: Task) -> Outcome:
-        key, site, roster = self.session.account.box_key, self._site_of(task), self._roster(task)
+    def _fit(self, task: Task) -> TaskOutcome:
+        key, site, joined = self.session.account.box_key, self._site_of(task), self._joined_stations(task)
         paid = task.decisions[-1].proposal.points and any(settlement.current_pay(task))
         model = self.task_files.model(task, key, site.initial, best=bool(paid))
-        fitting, notes = Fitting(site.history, site.forecast(model)), {}
+        fitting, notes = VerticalFit(site.history, site.forecast(model)), {}
         self._give_up_at = min(self._give_up_at, self.market.clock() + self._patience)
-        for place, station in enumerate(roster):
+        for place, station in enumerate(joined):
             try:
                 if place not in self._signals:
-                    with self._call(task, station) as remote:
-                        self._signals[place] = fitting.consult(remote)
-                    self._bytes += remote.wire.bytes
+                    with self._call(task, station) as client:
+                        self._signals[place] = fitting.consult(client)
+                    self._bytes += client.connection.bytes
             except InputError as error:
                 if isinstance(error, Unavailable) and self.market.clock() < self._give_up_at:
                     raise Unavailable(f"station {station}: {error}") from None
                 log.warning("task %d: station %s is left out: %s", task.id, station, error)
                 notes[place] = "it did not answer" if isinstance(error, Unavailable) else str(error)[:MAX_NOTE]
         blend, measures = fitting.conclude(self._signals)
-        outcome = Outcome(
+        outcome = TaskOutcome(
             source=self._source.model_copy(update={"path": self._source.path.resolve()}),
-            stations={station: str(self._stations[station]) for station in roster},
+            stations={station: str(self._stations[station]) for station in joined},
             horizontal=site.figures(model, len(task.decisions) - 1),
             measures=measures.model_copy(update={"notes": measures.notes | notes}),
             own=fitting.own,
@@ -132,7 +132,7 @@ class Company(Seller):
         self.store.store(Checkpoint(model.spec, site.history.statistics, model.weights).dumps(), outcome)
         return outcome
 
-    def _allot(self, split: Split, measures: Measures) -> None:
+    def _allot(self, split: StationSplit, measures: Measures) -> None:
         """The whole part goes to stations. Were an unearned pool refunded, a company could take it from them."""
         points = to_points(of_stations(self._settings, measures), self._settings.rule, splits.WHOLE)
         points = points or dict.fromkeys(measures.stations or range(len(split.stations)), 1)
@@ -150,12 +150,12 @@ class Company(Seller):
             self._site = Site(History.read(self._source, self._spec.recipe, initial.statistics), initial, self._device)
         return self._site
 
-    def _split(self, task: Task) -> Split | None:
-        return Split.of(self.market, task, task.seat_of(self.address) or 0)
+    def _split(self, task: Task) -> StationSplit | None:
+        return StationSplit.of(self.market, task, task.seat_of(self.address) or 0)
 
-    def _roster(self, task: Task) -> tuple[str, ...]:
+    def _joined_stations(self, task: Task) -> tuple[str, ...]:
         return split.stations if (split := self._split(task)) else ()
 
-    def _call(self, task: Task, station: str) -> Remote:
-        deal = Deal(self.market, task.id, task.terms.token, self.address, station)
-        return Remote(deal, self.session.account, self._stations[station], self.store.secrets)
+    def _call(self, task: Task, station: str) -> StationClient:
+        link = StationLink(self.market, task.id, task.terms.token, self.address, station)
+        return StationClient(link, self.session.account, self._stations[station], self.store.secrets)

@@ -8,10 +8,11 @@ import numpy as np
 from filelock import FileLock
 
 from marketplace.client.session import Session
-from marketplace.higas.company.store import CompanyStore, Outcome
-from marketplace.higas.deal import Deal
-from marketplace.higas.protocol import BOUGHT, FOR_SALE, Remote
-from marketplace.higas.wire import Endpoint
+from marketplace.higas.company.station_client import StationClient
+from marketplace.higas.company.store import CompanyStore, TaskOutcome
+from marketplace.higas.connection import Endpoint
+from marketplace.higas.messages import BOUGHT, FOR_SALE
+from marketplace.higas.station_link import StationLink
 from trainer.base.errors import InputError
 from trainer.data import loading
 from trainer.data.source import Source
@@ -20,7 +21,7 @@ from trainer.task.checkpoint import read_header
 from trainer.workflows.predict import load_saved
 
 
-class Forecaster:
+class LiveForecaster:
     def __init__(
         self, session: Session, number: int, moved: Mapping[str, Endpoint] | None = None, prepay: int = 100
     ) -> None:
@@ -29,7 +30,7 @@ class Forecaster:
         self._store = CompanyStore(session, number)
         if (outcome := self._store.outcome()) is None:
             raise InputError(f"this account has no model of task {number} here; run `fedmarket higas company` first")
-        self.outcome: Outcome = outcome
+        self.outcome: TaskOutcome = outcome
         self._endpoints = {station: Endpoint.parse(text) for station, text in outcome.stations.items()}
         if strangers := sorted((moved or {}).keys() - self._endpoints.keys()):
             raise InputError(f"{strangers[0]} is not one of this company's stations in the task; correct --station")
@@ -66,11 +67,11 @@ class Forecaster:
     def _purchase(self, station: str, due: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
         """Fills `signal` as far as the station answers. A voucher is never more than one forecast ahead."""
         session, paid, problem = self._session, 0, None
-        deal = Deal(session.market, self._task.id, self._task.terms.token, session.address, station)
-        channel = deal.channel(turn := deal.open_turn())
+        link = StationLink(session.market, self._task.id, self._task.terms.token, session.address, station)
+        channel = link.channel(turn := link.open_turn())
         try:
-            with Remote(deal, session.account, self._endpoints[station], self._store.secrets) as remote:
-                (offers, held), balance = remote.tab(due, turn), channel.balance()
+            with StationClient(link, session.account, self._endpoints[station], self._store.secrets) as client:
+                (offers, held), balance = client.offers(due, turn), channel.balance()
                 if held and held != channel.sign(session.account, held.total):
                     raise InputError("it shows a voucher that this company never signed")
                 start, count = max(held.total if held else 0, balance.paid), int((offers == FOR_SALE).sum())
@@ -80,7 +81,7 @@ class Forecaster:
                 for row in np.flatnonzero((offers == FOR_SALE) | (offers == BOUGHT)):
                     fresh = offers[row] == FOR_SALE
                     voucher = channel.sign(session.account, start + paid + self._price) if fresh else None
-                    signal[row] = remote.buy(due[row], turn, voucher)
+                    signal[row] = client.buy(due[row], turn, voucher)
                     paid += self._price if fresh else 0
         except InputError as error:
             problem = str(error)

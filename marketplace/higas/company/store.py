@@ -4,44 +4,44 @@ from functools import cached_property
 from typing import Literal
 
 from marketplace.client.session import Session
-from marketplace.higas.deal import folder_of
+from marketplace.higas.station_link import state_folder
 from marketplace.home.atomic_files import write_private
 from trainer.base.schema import Schema
 from trainer.data.source import Source
-from trainer.higas.cipher import Secret
-from trainer.higas.forecaster import Blend, Own
+from trainer.higas.cipher import KeyPair
 from trainer.higas.records import Measures, SelfReportedScores
+from trainer.higas.vertical_model import CompanyCorrection, StationBlend
 
 
-class Outcome(Schema):
+class TaskOutcome(Schema):
     version: Literal[1] = 1
     source: Source
     stations: dict[str, str]  # where each listens, in the order of their places
     horizontal: SelfReportedScores  # of the model that the company received
     measures: Measures
-    own: Own
-    blend: Blend
+    own: CompanyCorrection
+    blend: StationBlend
     bytes: int  # that the fit sent and received
 
 
 class CompanyStore:
     def __init__(self, session: Session, task: int) -> None:
-        self.folder = folder_of(session, task)
+        self.folder = state_folder(session, task)
         self.model, self._outcome = self.folder / "model.safetensors", self.folder / "outcome.json"
 
     @cached_property
-    def secrets(self) -> tuple[Secret, Secret]:
+    def secrets(self) -> tuple[KeyPair, KeyPair]:
         """A key for each step, so that a station cannot pass the encrypted labels off as its prediction."""
         return self._secret("probes.key"), self._secret("coefficients.key")
 
-    def outcome(self) -> Outcome | None:
-        return Outcome.parse(self._outcome.read_bytes(), str(self._outcome)) if self._outcome.exists() else None
+    def outcome(self) -> TaskOutcome | None:
+        return TaskOutcome.parse(self._outcome.read_bytes(), str(self._outcome)) if self._outcome.exists() else None
 
-    def store(self, model: bytes, outcome: Outcome) -> None:
+    def store(self, model: bytes, outcome: TaskOutcome) -> None:
         write_private(self.model, model)
         write_private(self._outcome, outcome.encode())
 
-    def _secret(self, name: str) -> Secret:
+    def _secret(self, name: str) -> KeyPair:
         if not (path := self.folder / f"v1-{name}").exists():
-            write_private(path, Secret().dumps())
-        return Secret(path.read_bytes())
+            write_private(path, KeyPair().dumps())
+        return KeyPair(path.read_bytes())

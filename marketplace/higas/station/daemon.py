@@ -10,17 +10,17 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from marketplace.client.session import Session, check_recipient
-from marketplace.higas.deal import Deal, folder_of, terms_of
-from marketplace.higas.split import Split, basis_points
+from marketplace.higas.connection import Endpoint
+from marketplace.higas.split import StationSplit, basis_points
 from marketplace.higas.station.server import StationServer
-from marketplace.higas.wire import Endpoint
+from marketplace.higas.station_link import StationLink, state_folder, terms_of
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.roles.daemon import NEVER, Daemon, log
 from marketplace.roles.trust import Trust
 from trainer.base.errors import InputError
 from trainer.data.source import Source
-from trainer.higas.strategy import Strategy
+from trainer.higas.station_data import StationData
 
 COMPANY_FIRST = 86_400  # seconds after the task closes in which collecting the pay is left to the company
 
@@ -36,7 +36,7 @@ class Station(Daemon):
         source: Source,
         *,
         endpoint: Endpoint,
-        fellows: Sequence[str] = (),
+        other_stations: Sequence[str] = (),
         lag: int | None = None,
         time: Sequence[str] = (),
         columns: Sequence[str] = (),
@@ -47,46 +47,48 @@ class Station(Daemon):
         task, chain = self.market.task(number), self.market.chain
         spec, self._settings = terms_of(self.task_files, task)
         step, lag = str(spec.recipe.step), spec.recipe.horizon if lag is None else lag
-        self._fellows = Trust(fellows or ([] if chain.profile.devnet else [self.address]), chain, "station")
+        self._other_stations = Trust(
+            other_stations or ([] if chain.profile.devnet else [self.address]), chain, "station"
+        )
         self._to, self._endpoint = self._pay_to or self.address, endpoint
         check_recipient(self.market, task.terms.token, self._to)
-        self._secured = self._paid = False
+        self._split_checked = self._paid = False
 
         @lru_cache(maxsize=1)
-        def read(_modified: int, _size: int) -> Strategy:
-            found = Strategy(source, step, lag, time, columns)
+        def read(_modified: int, _size: int) -> StationData:
+            found = StationData(source, step, lag, time, columns)
             if blur:
                 secret = hmac.digest(bytes(session.account.box_key), b"higas/blur", "sha256")
                 found.blur(blur, secret, np.datetime64(spec.recipe.train_until))
             return found
 
-        def strategy() -> Strategy:
+        def station_data() -> StationData:
             return read((file := source.path.stat()).st_mtime_ns, file.st_size)
 
-        strategy()  # a bad file is reported now
-        folder, self._held = folder_of(session, number), ExitStack()
+        station_data()  # a bad file is reported now
+        folder, self._held = state_folder(session, number), ExitStack()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         try:
             self._held.enter_context(FileLock(folder / "station.lock", timeout=0))
         except Timeout:
             raise InputError(f"this station already serves task {number} in another process; stop that one") from None
         price = self.market.token(task).units(self._settings.forecast_price, "forecast_price")
-        deal = Deal(self.market, number, task.terms.token, company, self.address)
-        self._desk = StationServer(deal, folder, price, strategy, self._admit)
+        link = StationLink(self.market, number, task.terms.token, company, self.address)
+        self._server = StationServer(link, folder, price, station_data, self._admit)
 
     def run(self) -> None:
         """When it is stopped it cashes its vouchers, since it could then miss a notice."""
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, lambda *_: self.stop())
-        with self._held, self._desk.listen(self._endpoint, self.session.account) as server:
+        with self._held, self._server.listen(self._endpoint, self.session.account) as server:
             log.info("listening on %s", Endpoint(self._endpoint.host, server.server_address[1]))
             super().run()
             server.shutdown()
-            self._desk.close()
-            self._cash(self.market.task(self._desk.deal.task), urgent=False)
+            self._server.close()
+            self._cash(self.market.task(self._server.link.task), only_under_notice=False)
 
     def tasks(self) -> list[int]:
-        return [self._desk.deal.task]
+        return [self._server.link.task]
 
     def takes_part(self, task: Task) -> bool:
         return True
@@ -98,7 +100,7 @@ class Station(Daemon):
         """It goes on selling forecasts."""
 
     def work(self, task: Task) -> float:
-        if task.seat_of(self._desk.deal.company) is not None:
+        if task.seat_of(self._server.link.company) is not None:
             self._check_split(task)  # so that a fault is logged while there is time
         return NEVER
 
@@ -106,7 +108,7 @@ class Station(Daemon):
         return len(task.members) + len(task.seats)
 
     def collect(self, task: Task) -> float:
-        self._cash(task, urgent=True)
+        self._cash(task, only_under_notice=True)
         if not self._paid and (split := self._split(task)):
             if self.market.clock() > (self.market.kept_until(task) or 0) - task.terms.keep_time + COMPANY_FIRST:
                 split.collect(self.session)
@@ -115,30 +117,32 @@ class Station(Daemon):
             self._paid = bool(amount) or (split.points is not None and split.received is not None)
         return self.market.clock() + (1 if self.market.development else 60)
 
-    def _cash(self, task: Task, *, urgent: bool) -> None:
-        if amount := self._desk.vouchers.cash(self.session, self._to, urgent=urgent):
+    def _cash(self, task: Task, *, only_under_notice: bool) -> None:
+        if amount := self._server.vouchers.cash(self.session, self._to, only_under_notice=only_under_notice):
             log.info("task %d: cashed vouchers for %s", task.id, self.market.token(task).text(amount))
 
-    def _split(self, task: Task) -> Split | None:
-        seat = task.seat_of(self._desk.deal.company)
-        split = None if seat is None else Split.of(self.market, task, seat)
+    def _split(self, task: Task) -> StationSplit | None:
+        seat = task.seat_of(self._server.link.company)
+        split = None if seat is None else StationSplit.of(self.market, task, seat)
         return split if split and split.genuine else None
 
     def _admit(self) -> None:
         self.market.sync()
-        task = self.market.task(self._desk.deal.task)
+        task = self.market.task(self._server.link.task)
         if task.state != "settled":
             raise Unavailable(f"task {task.id} is not settled")
         self._check_split(task)
 
     def _check_split(self, task: Task) -> None:
-        if self._secured:
+        if self._split_checked:
             return
         split = self._split(task)
         if not (split and self.address in split.stations):
             raise InputError("the company's payee is no split contract that names this station")
         if split.part < basis_points(self._settings):
             raise InputError("the company's split gives the stations less than the task's stations_part")
-        if strangers := [other for other in split.stations if other != self.address and other not in self._fellows]:
+        if strangers := [
+            other for other in split.stations if other != self.address and other not in self._other_stations
+        ]:
             raise Unavailable(f"{strangers[0]} would share the stations' part; if it is a station, pass it as --trust")
-        self._secured = True
+        self._split_checked = True

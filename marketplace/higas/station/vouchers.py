@@ -7,29 +7,31 @@ from pydantic import Field
 
 from marketplace.client.session import Session
 from marketplace.higas.channels import Voucher
-from marketplace.higas.deal import Deal
+from marketplace.higas.station_link import StationLink
 from marketplace.home.atomic_files import write_private
 from marketplace.protocol.errors import Refused
 from trainer.base.errors import InputError
 from trainer.base.schema import Schema
 
 
-class Book(Schema):
+class SavedVouchers(Schema):
     version: Literal[1] = 1
     vouchers: dict[int, Voucher] = Field({})  # the last of each turn's channel
     sold: frozenset[int] = frozenset()  # times
 
 
 class VoucherStore:
-    def __init__(self, deal: Deal, folder: Path) -> None:
-        self._deal, self._path = deal, folder / f"vouchers-{deal.company}.json"
-        self.book = Book.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else Book()
+    def __init__(self, link: StationLink, folder: Path) -> None:
+        self._link, self._path = link, folder / f"vouchers-{link.company}.json"
+        self.saved = (
+            SavedVouchers.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else SavedVouchers()
+        )
 
     def take(self, time: int, price: int, turn: int, voucher: Voucher | None) -> None:
         """Be paid for the forecast of `time`, unless it was paid for before."""
-        if time in self.book.sold:
+        if time in self.saved.sold:
             return
-        channel, last = self._deal.channel(turn), self.book.vouchers.get(turn)
+        channel, last = self._link.channel(turn), self.saved.vouchers.get(turn)
         balance = channel.balance(confirmed=True)
         if voucher is None or voucher.total < max(last.total if last else 0, balance.paid) + price:
             raise InputError("the voucher does not add the price of a forecast")
@@ -39,18 +41,20 @@ class VoucherStore:
             channel.market.chain.estimate(channel.payee, channel.cashing(voucher, channel.payee))
         except Refused:
             raise InputError("the voucher could not be cashed") from None
-        changes = {"vouchers": self.book.vouchers | {turn: voucher}, "sold": self.book.sold | {time}}
-        book = self.book.model_copy(update=changes)
-        write_private(self._path, book.encode())
-        self.book = book
+        changes = {"vouchers": self.saved.vouchers | {turn: voucher}, "sold": self.saved.sold | {time}}
+        saved = self.saved.model_copy(update=changes)
+        write_private(self._path, saved.encode())
+        self.saved = saved
 
-    def cash(self, session: Session, to: str, *, urgent: bool = False) -> int:
+    def cash(self, session: Session, to: str, *, only_under_notice: bool = False) -> int:
         """One transaction a channel. With `urgent`, only of those under notice."""
         cashed = 0
-        for turn, voucher in self.book.vouchers.items():
-            channel = self._deal.channel(turn)
+        for turn, voucher in self.saved.vouchers.items():
+            channel = self._link.channel(turn)
             balance = channel.balance()
-            if (due := min(voucher.total, balance.deposited) - balance.paid) > 0 and (balance.ends_at or not urgent):
+            if (due := min(voucher.total, balance.deposited) - balance.paid) > 0 and (
+                balance.ends_at or not only_under_notice
+            ):
                 session.send(channel.cashing(voucher, to))
                 cashed += due
         return cashed

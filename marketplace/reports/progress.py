@@ -1,23 +1,31 @@
-"""Showing a task's rounds as they are decided."""
+"""A line of text for each round of a task, as it is decided."""
 
 import time
 from collections.abc import Iterator
 
 import click
 
-from marketplace.cli.display import round_line
-from marketplace.cli.output import printable
 from marketplace.client.task_files import TaskFiles
 from marketplace.protocol import settlement
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
 from marketplace.reports import tasks
-from marketplace.reports.wording import money
+from marketplace.reports.wording import JsonObject, money
+from trainer.base.errors import printable
+
+
+def round_line(record: JsonObject, task: JsonObject) -> str:
+    if not record["round"]:
+        return printable(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
+    score = "unknown" if record["score"] is None else f"{record['score']:.4f}"
+    line = f"round {record['round']:<3} {task['metric'] or 'score'} {score}, best {record['best_score']:.4f}"
+    line += f", {len(record['posted'])} of {len(record['drawn'])} updates"
+    return printable(line + "".join(f"; seat {seat} left out: {why}" for seat, why in record["left_out"].items()))
 
 
 def follow(task_files: TaskFiles, number: int, *, err: bool) -> Iterator[Task]:
-    """Yields the task at every look, until it is closed."""
+    """Print the task's progress, to standard error if `err`, and yield it at every poll until it is closed."""
     market, shown, said = task_files.market, 0, ""
     task = market.task(number)
     summary = tasks.summary(task_files, task)

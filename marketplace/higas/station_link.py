@@ -7,6 +7,7 @@ from marketplace.client.market import Market
 from marketplace.client.session import Session
 from marketplace.client.task_files import TaskFiles
 from marketplace.higas.channels import Channel
+from marketplace.protocol import signed
 from marketplace.protocol.task_state import Task
 from trainer.base.errors import InputError
 from trainer.higas.settings import HigasSettings
@@ -17,7 +18,7 @@ MAX_TURNS = 2**16
 
 
 @dataclass(frozen=True)
-class Deal:
+class StationLink:
     market: Market
     task: int
     token: str
@@ -26,7 +27,7 @@ class Deal:
 
     @property
     def purpose(self) -> str:
-        return f"higas/{self.market.chain.id}/{self.market.address}/{self.task}"
+        return signed.higas_purpose(self.market.chain.id, self.market.address, self.task)
 
     def channel(self, turn: int) -> Channel:
         """A channel under notice cannot be funded again, so the company then turns to the next."""
@@ -43,5 +44,5 @@ def terms_of(task_files: TaskFiles, task: Task) -> tuple[Spec, HigasSettings]:
     return spec, spec.higas
 
 
-def folder_of(session: Session, task: int) -> Path:
+def state_folder(session: Session, task: int) -> Path:
     return session.market.chain.folder / "state" / "higas" / f"{session.market.name}-{session.address}" / str(task)

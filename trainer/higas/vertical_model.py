@@ -19,11 +19,11 @@ from trainer.higas.history import History, due_times
 MOST_COLUMNS = 256
 BINS = {"hour": 24, "weekday": 7, "month": 12, "yearday": 12}
 RIDGE = 1e-3
-WILD = 10  # standard deviations, to which a signal is held
+MAX_DEVIATIONS = 10  # standard deviations, to which a signal is held
 BLOCK = 2**21  # forecasts made at once
 
 
-class Own(Schema):
+class CompanyCorrection(Schema):
     """The company's part."""
 
     basis: Basis
@@ -43,7 +43,7 @@ class Own(Schema):
         return horizontal + self.offset + columns @ self.weights, columns
 
 
-class Blend(Schema):
+class StationBlend(Schema):
     """The stations' part. `signals` is always (rows, stations), with NaN where a station gave none."""
 
     lines: Array  # each signal's offset and slope against the company's own forecast, and its spread about that line
@@ -60,10 +60,10 @@ class Blend(Schema):
             slope = np.mean((x - x.mean()) * y) / (x.var() or 1)
             lines[:, place] = np.mean(y - slope * x), slope, max(np.std(y - slope * x), 1e-2)
         level = np.abs(own).mean() or 1
-        news = _news(lines, level, own, signals)
-        overlap = columns.T @ news / len(own)
-        news -= columns @ overlap
-        gram, pull = news.T @ news / len(own), (usage - own) @ news / len(own)
+        extra = _extra_information(lines, level, own, signals)
+        overlap = columns.T @ extra / len(own)
+        extra -= columns @ overlap
+        gram, pull = extra.T @ extra / len(own), (usage - own) @ extra / len(own)
         return cls(lines=lines, level=level, overlap=overlap, gram=gram, pull=pull)
 
     def forecasts(
@@ -71,7 +71,9 @@ class Blend(Schema):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of rows, each with its (coalitions, rows) forecasts. A row uses the members that gave a signal."""
         count = signals.shape[1]
-        news = _news(self.lines, self.level, own, signals) - columns @ self.overlap.reshape(columns.shape[1], 2 * count)
+        extra = _extra_information(self.lines, self.level, own, signals) - columns @ self.overlap.reshape(
+            columns.shape[1], 2 * count
+        )
         bits = 1 << np.arange(count)
         present, wanted = ~np.isnan(signals) @ bits, coalitions @ bits
         patterns = np.unique(present)
@@ -86,7 +88,7 @@ class Blend(Schema):
         for pattern in patterns:
             rows, used = np.flatnonzero(present == pattern), weights[wanted & pattern]
             for block in np.array_split(rows, -(-len(rows) * len(wanted) // BLOCK)):
-                yield block, own[block] + used @ news[block].T
+                yield block, own[block] + used @ extra[block].T
 
     def forecast(self, own: np.ndarray, columns: np.ndarray, signals: np.ndarray) -> np.ndarray:
         result = np.empty(len(own))
@@ -95,10 +97,10 @@ class Blend(Schema):
         return result
 
 
-def _news(lines: np.ndarray, level: float, own: np.ndarray, signals: np.ndarray) -> np.ndarray:
+def _extra_information(lines: np.ndarray, level: float, own: np.ndarray, signals: np.ndarray) -> np.ndarray:
     """What each signal says beyond the own forecast; then the same by the load, so that idle hours can take less."""
     offset, slope, spread = lines
-    beyond = np.nan_to_num(np.clip((signals - offset - slope * own[:, None]) / spread, -WILD, WILD))
+    beyond = np.nan_to_num(np.clip((signals - offset - slope * own[:, None]) / spread, -MAX_DEVIATIONS, MAX_DEVIATIONS))
     return np.hstack([beyond, beyond * np.sqrt(np.abs(own[:, None]) / level)])
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import eth_account
 import pytest
 
-from marketplace.higas.wire import Endpoint, Wire
+from marketplace.higas.connection import Endpoint, SecureConnection
 from marketplace.home.keystore import Account
 from marketplace.protocol.errors import Unavailable
 from trainer.base.errors import InputError
@@ -18,24 +18,24 @@ def connect():
     opened = []
 
     def answer(server, account):
-        connection = server.accept()[0]
-        opened.append(connection)
+        sock = server.accept()[0]
+        opened.append(sock)
         try:
-            return Wire(connection, account, COMPANY.address, "task 1", calling=False)
+            return SecureConnection(sock, account, COMPANY.address, "task 1", calling=False)
         except Unavailable:
-            connection.close()
+            sock.close()
             raise
 
     def connect(caller=COMPANY, answerer=STATION, purpose="task 1"):
         with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as threads:
             answered = threads.submit(answer, server, answerer)
             return threads.submit(
-                Wire.call, Endpoint(*server.getsockname()), caller, STATION.address, purpose
+                SecureConnection.call, Endpoint(*server.getsockname()), caller, STATION.address, purpose
             ), answered
 
     yield connect
-    for connection in opened:
-        connection.close()
+    for sock in opened:
+        sock.close()
 
 
 def test_what_is_sent_arrives_and_is_not_on_the_network(connect):
@@ -80,4 +80,4 @@ def test_endpoints(dead_port):
         with pytest.raises(InputError, match="no host and port"):
             Endpoint.parse(text)
     with pytest.raises(Unavailable, match="nothing answers"):
-        Wire.call(Endpoint("127.0.0.1", dead_port), COMPANY, STATION.address, "task 1")
+        SecureConnection.call(Endpoint("127.0.0.1", dead_port), COMPANY, STATION.address, "task 1")

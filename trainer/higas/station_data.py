@@ -20,7 +20,7 @@ WIDTH = 32  # the most columns that a station's basis has
 DAY = 86_400
 
 
-class Strategy:
+class StationData:
     """The order of the rows does not matter. Rows of one time are averaged, and an empty cell takes the one before."""
 
     def __init__(

@@ -9,14 +9,12 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-import eth_account
-from eth_account.messages import SignableMessage, encode_defunct
-from eth_keys.exceptions import BadSignature
-from eth_utils import ValidationError
+from eth_account.messages import SignableMessage
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
 from marketplace.home.keystore import Account
+from marketplace.protocol import signed
 from marketplace.protocol.errors import Unavailable
 from trainer.base.errors import InputError
 
@@ -39,23 +37,23 @@ class Endpoint(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Wire:
-    def __init__(self, connection: socket.socket, account: Account, peer: str, purpose: str, *, calling: bool) -> None:
+class SecureConnection:
+    def __init__(self, sock: socket.socket, account: Account, peer: str, purpose: str, *, calling: bool) -> None:
         """`purpose` is signed too, so a greeting is worthless on another market or task."""
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket, self._calling, self._counts = connection, calling, {True: 0, False: 0}
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket, self._calling, self._counts = sock, calling, {True: 0, False: 0}
         self.bytes = 0  # both ways
         secret, until = PrivateKey.generate(), time.monotonic() + GREETING_SECONDS
         mine, parties = bytes(secret.public_key), (account.address, peer) if calling else (peer, account.address)
 
         def text(*keys: bytes) -> SignableMessage:
-            return encode_defunct(text=" ".join(["fedmarket wire 1", purpose, *parties, *(key.hex() for key in keys)]))
+            return signed.handshake_message(purpose, *parties, keys)
 
         if calling:
             self._write(mine + account.signer.sign_message(text(mine)).signature, until)
         greeting = self._read(KEY + SIGNATURE, until)
         theirs = greeting[:KEY]
-        if _signer(text(mine, theirs) if calling else text(theirs), greeting[KEY:]) != peer:
+        if signed.signer_of(text(mine, theirs) if calling else text(theirs), greeting[KEY:]) != peer:
             raise Unavailable(f"the other side is not {peer}, or serves another task; check its address and port")
         if not calling:
             self._write(mine + account.signer.sign_message(text(theirs, mine)).signature, until)
@@ -67,13 +65,13 @@ class Wire:
     @classmethod
     def call(cls, endpoint: Endpoint, account: Account, peer: str, purpose: str) -> Self:
         try:
-            connection = socket.create_connection(endpoint, GREETING_SECONDS)
+            sock = socket.create_connection(endpoint, GREETING_SECONDS)
         except (OSError, UnicodeError):
             raise Unavailable(f"nothing answers at {endpoint}; start `fedmarket higas station` there") from None
         try:
-            return cls(connection, account, peer, purpose, calling=True)
+            return cls(sock, account, peer, purpose, calling=True)
         except Unavailable as error:
-            connection.close()
+            sock.close()
             raise Unavailable(f"{error}, and that it serves this company and task") from None
 
     def send(self, content: bytes, seconds: float) -> None:
@@ -116,10 +114,3 @@ class Wire:
             raise Unavailable("the other side went silent; check that it is running")
         self.bytes += size
         return bytes(raw)
-
-
-def _signer(message: SignableMessage, signature: bytes) -> str | None:
-    try:
-        return eth_account.Account.recover_message(message, signature=signature)
-    except (BadSignature, ValidationError, ValueError):
-        return None

@@ -20,7 +20,7 @@ from marketplace.ethereum.chain import Block, Chain
 from marketplace.protocol.task_state import Event
 
 VERSION = 1
-KEPT_TIPS = 512  # a reorganisation deeper than these starts the copy afresh
+KEPT_TIPS = 512  # block hashes kept to rewind to; after a deeper reorganisation the index is rebuilt
 TABLES = """
     CREATE TABLE IF NOT EXISTS events (
         id INTEGER PRIMARY KEY AUTOINCREMENT, block INT, tx TEXT, task INT, name TEXT, account TEXT, log TEXT
@@ -36,12 +36,14 @@ TABLES = """
 
 
 class EventIndex:
+    """The events of a market and its pay channel in SQLite, with a cache for values derived from them."""
+
     def __init__(self, chain: Chain, market: Contract, channel: Contract, first_block: int, path: Path) -> None:
         self._chain, self._market, self._first_block = chain, market, first_block
         self._contracts = {contract.address.lower(): contract.name for contract in (market, channel)}
         self._lock = threading.RLock()
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._polled = Path(f"{path}.polled").open("a")  # noqa: SIM115 (like the database, it outlives its name)
+        self._polled = Path(f"{path}.polled").open("a")  # noqa: SIM115 (kept open, to work even once deleted)
         weakref.finalize(self, self._polled.close)
         self._db = sqlite3.connect(f"{path}.v{VERSION}.sqlite", 60, isolation_level=None, check_same_thread=False)
         self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {TABLES}")
@@ -58,11 +60,13 @@ class EventIndex:
         return abs(time.time() - os.fstat(self._polled.fileno()).st_mtime)
 
     def sync(self, confirmations: int) -> Block:
-        """Catch up with the chain, and return its head."""
+        """Fetch the events of blocks with enough confirmations, undo any that were reorganised, and return the head."""
         while True:
             tip, head = self.tip, self._chain.block()
             last = max(head.number - confirmations, self._first_block)
-            went_back = tip and head.number < tip.number and self._chain.profile.devnet  # other nodes only lag
+            went_back = (
+                tip and head.number < tip.number and self._chain.profile.devnet
+            )  # elsewhere a lower head is only lag
             if went_back or (tip and head.number == tip.number and head.hash != tip.hash):
                 self.rewind(head.number)
             elif (tip and last <= tip.number) or self._extend(tip, last):
@@ -71,20 +75,24 @@ class EventIndex:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Reads inside see one block, whatever other processes add."""
+        """Make all reads in the `with` block see the same snapshot, whatever other processes add."""
         with self._transaction("DEFERRED"):
             yield
 
     def events(self, task: int) -> list[Event]:
+        """All of a task's events, oldest first."""
         return self._events("task = ?", task)
 
     def events_by(self, account: str, name: str) -> list[Event]:
+        """The events of this name that an account caused, oldest first."""
         return self._events("account = ? AND name = ?", account, name)
 
     def registrations(self) -> list[Event]:
+        """Every aggregator's `Registered` events, oldest first."""
         return self._events("name = 'Registered'")
 
     def names_since(self, task: int, revision: int) -> set[str]:
+        """The names of the events that a task has had since an earlier `revision`."""
         return {row[0] for row in self._rows("SELECT name FROM events WHERE task = ? AND id > ?", task, revision)}
 
     def revision(self, task: int) -> int | None:
@@ -96,18 +104,21 @@ class EventIndex:
         return self._rows("SELECT max(id) FROM events")[0][0]
 
     def count(self) -> int:
+        """How many tasks have been published. They are numbered from 1."""
         return self._rows("SELECT coalesce(max(task), 0) FROM events WHERE name = 'Published'")[0][0]
 
     def unclosed(self) -> list[int]:
+        """The tasks that are neither settled nor cancelled."""
         return self._numbers(
             "SELECT task FROM events WHERE name = 'Published' EXCEPT SELECT task FROM events WHERE name = 'PoolOpened'"
         )
 
     def tasks_with(self, event: str) -> list[int]:
+        """The tasks that have had an event of this name."""
         return self._numbers("SELECT DISTINCT task FROM events WHERE name = ?", event)
 
     def tasks_of(self, account: str) -> list[int]:
-        """Those that the account published, joined, accepted or is paid by."""
+        """The tasks that the account published, joined, accepted or is paid by."""
         return self._numbers(
             "SELECT task FROM events WHERE account = ?1 AND name IN ('Published', 'Joined', 'Accepted') "
             "UNION SELECT task FROM payees WHERE account = ?1",
@@ -115,7 +126,10 @@ class EventIndex:
         )
 
     def pending(self, daemon: str, account: str, enrolment: str) -> list[int]:
-        """Tasks that have not opened, and those with the account's `enrolment` event, until the daemon is done."""
+        """The tasks that a daemon must watch: those not yet opened, and those that `account` has enrolled in.
+
+        `enrolment` is the name of the event that shows it. Tasks passed to `mark_done` are left out.
+        """
         return self._numbers(
             "SELECT task FROM events WHERE name = 'Published' "
             "EXCEPT SELECT task FROM events WHERE name IN ('Decided', 'Cancelled') "
@@ -125,18 +139,27 @@ class EventIndex:
         )
 
     def mark_done(self, daemon: str, task: int) -> None:
+        """Record that a daemon has no more to do for a task. A reorganisation of the current block undoes this."""
         self._rows("REPLACE INTO done SELECT ?, ?, max(number) FROM tips", daemon, task)
 
     def recall(self, name: str) -> bytes | None:
+        """What `remember` stored under this name, or None."""
         rows = self._rows("SELECT content FROM facts WHERE name = ?", name)
         return rows[0][0] if rows else None
 
     def remember(self, name: str, content: bytes) -> bytes:
-        """Keep what can never change under this name."""
+        """Cache `content` under a name, and return it.
+
+        It outlasts reorganisations, so the name or the reader must allow for them.
+        """
         self._rows("REPLACE INTO facts VALUES (?, ?)", name, content)
         return content
 
     def _extend(self, tip: Block | None, last: int) -> bool:
+        """Add the events after `tip` up to block `last`.
+
+        False if the tip changed meanwhile, so the caller must retry.
+        """
         first = tip.number + 1 if tip else self._first_block
         for end, logs in self._chain.logs({"address": list(self._contracts)}, first, last):
             if tip and self._chain.block(tip.number).hash != tip.hash:
@@ -158,7 +181,7 @@ class EventIndex:
     def _add(self, log: Mapping[str, Any]) -> None:
         stored = json.dumps([self._contracts[log["address"].lower()], log["topics"], log["data"]])
         name, args = _decode(stored)
-        ours = args.get("opener") == self._market.address  # anyone may open a pool, under any number
+        ours = args.get("opener") == self._market.address  # only the market's pools are numbered by task
         task = args["pool"] if ours else args.get("task")
         account = args["terms"][0] if name == "Published" else args.get("seller") or args.get("member")
         block = int(log["blockNumber"], 16)

@@ -32,10 +32,13 @@ class Missing(Unavailable):
 
 
 def cid(file: bytes) -> str:
+    """The CID, as text, of the file with this 32-byte name."""
     return CID_PREFIX + file.hex()
 
 
 class Storage:
+    """A client of one Kubo node's API. Threads may share it."""
+
     def __init__(self, api: str) -> None:
         """`api` is a multiaddr, or an http(s) URL that may hold a user and a password."""
         self._threads = threading.local()
@@ -53,26 +56,35 @@ class Storage:
             self._threads.client = self._connect()
         except (ValueError, KeyError, exceptions.AddressError):
             raise InputError(
-                "the IPFS API is no URL or multiaddr; give --ipfs as http://127.0.0.1:5001 or /ip4/127.0.0.1/tcp/5001"
+                "the IPFS API is neither a URL nor a multiaddr; "
+                "give --ipfs as http://127.0.0.1:5001 or /ip4/127.0.0.1/tcp/5001"
             ) from None
 
     def version(self) -> str:
+        """The node's version of Kubo."""
         return str(self._request("/version")["Version"])
 
     def peers(self) -> int:
+        """How many peers the node is connected to."""
         try:
             return len(self._request("/swarm/peers")["Peers"] or ())
         except Missing:  # it runs offline
             return 0
 
     def put(self, content: bytes, pin: str) -> bytes:
-        """Store and pin a file, under a name by which it is later released. Equal bytes keep only their last name."""
+        """Store a file, pin it under the name `pin`, and return its 32-byte name.
+
+        `release` unpins by that name. Storing the same bytes again replaces their pin's name.
+        """
         with self._client(Unavailable) as client:
             added = client.add(io.BytesIO(content), opts={**LAYOUT, "pin-name": pin}, raw_leaves=False, cid_version=1)
         return bytes.fromhex(added["Hash"].removeprefix(CID_PREFIX))
 
     def get(self, file: bytes, limit: int) -> bytes:
-        """A file of at most `limit` bytes. It is not pinned, since a hostile one could link to any amount more."""
+        """Download a file of at most `limit` bytes.
+
+        It is not pinned, as a hostile file could link to any amount of data.
+        """
         try:
             stat = self._request("/files/stat", f"/ipfs/{cid(file)}", timeout=f"{FIND_TIME}s")
             if stat["Type"] != "file" or stat["Size"] > limit:
@@ -86,24 +98,26 @@ class Storage:
         return content
 
     def holds(self, file: bytes) -> bool:
+        """Whether this node has the file pinned."""
         try:
             return bool(self._request("/pin/ls", cid(file), type="recursive")["Keys"])
         except Missing:
             return False
 
     def pin_remotely(self, file: bytes, service: str, pin: str) -> None:
-        """Have a pinning service that this node knows take the file, and wait until it says that it has."""
+        """Pin a file at a pinning service that is set up on this node, and wait until the service has it."""
         reply = self._request("/pin/remote/add", cid(file), service=service, name=pin, background=False)
         if reply["Status"] != "pinned":
             raise Unavailable(f"the pinning service {service} has not stored the file; check its account")
 
     def release(self, pin: str) -> None:
-        """Unpin the files of exactly this name."""
+        """Unpin the files that were pinned under exactly this name."""
         for pinned, found in (self._request("/pin/ls", type="recursive", name=pin).get("Keys") or {}).items():
             if found["Name"] == pin:  # Kubo also lists each name that merely contains it
                 self._request("/pin/rm", pinned)
 
     def release_remotely(self, service: str, pin: str) -> None:
+        """Unpin the files of this name at a pinning service."""
         self._request("/pin/remote/rm", decoder="none", service=service, name=pin, force=True)
 
     def _request(self, path: str, *arguments: str, decoder: str = "json", **options: Any) -> Any:

@@ -22,13 +22,15 @@ ATTEMPTS = 4  # at reading a task
 
 
 class _Inconsistent(Unavailable):
+    """The events of a task do not add up to the state that the contract reports."""
+
     def __init__(self, number: int, published_in: int) -> None:
-        super().__init__(f"the node's events and state of task {number} differ; try again, or another --rpc")
+        super().__init__(f"the node's logs and state disagree on task {number}; try again, or use another --rpc")
         self.published_in = published_in
 
 
 class Market:
-    """Everything that it returns is as of the last confirmed block that `sync` saw."""
+    """Reads a market's tasks, as of the last confirmed block that `sync` saw."""
 
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
@@ -40,7 +42,7 @@ class Market:
             self.channel = Contract("PayChannel", chain.call(self.contract("CHANNEL")))
         except Refused:
             raise InputError(
-                f"{self.address} is no market on chain {chain.id}; correct --market, or run `fedmarket deploy`"
+                f"{self.address} is not a market on chain {chain.id}; correct --market, or run `fedmarket deploy`"
             ) from None
         if version != CONTRACT_VERSION:
             raise InputError(f"the market at {self.address} is of version {version}; upgrade fedmarket")
@@ -54,10 +56,11 @@ class Market:
         self._head_seen = time.monotonic()
 
     def sync(self) -> Block:
+        """Bring the event index up to date, and return the chain's head."""
         return self._saw(self.index.sync(self.confirmations))
 
     def refresh(self, max_age: float) -> Block:
-        """The last confirmed block. It spares the node a call if another process of this home has just made one."""
+        """Return the last confirmed block, syncing first unless a process of this home has within `max_age` seconds."""
         if self.index.age >= max_age:
             self.sync()
         tip = self._tip()
@@ -68,7 +71,10 @@ class Market:
         return max(time.time(), self._head.timestamp + time.monotonic() - self._head_seen)
 
     def pass_deadline(self, task: Task) -> Task:
-        """An idle development chain mines nothing, so there a deadline passes only when someone asks for a block."""
+        """On a development chain, mine a block if the task's deadline is past, and return the task as it then is.
+
+        Such a chain mines nothing while idle, so its deadlines would otherwise never pass.
+        """
         deadline = task.progress.deadline(task.now)
         if not self.development or deadline is None or self.clock() < deadline:
             return task
@@ -82,16 +88,18 @@ class Market:
         self.wait_until(lambda: self._head.number >= block + self.confirmations and self._tip().number >= block)
 
     def wait_until(self, condition: Callable[[], object]) -> None:
+        """Keep syncing until `condition()` is true."""
         while not (self.sync() and condition()):
             time.sleep(0.05 if self.development else 2)
 
     def task(self, number: int) -> Task:
+        """The task with this number. Raises InputError if there is none."""
         for attempt in range(ATTEMPTS - 1):
             try:
                 return self._task(number)
             except _Inconsistent as error:
                 time.sleep(0.1)  # a node's logs and state can be out of step while it takes in a block
-                if attempt == ATTEMPTS - 2:  # the node left out an event, so the task's are all fetched again
+                if attempt == ATTEMPTS - 2:  # the node left out an event, so fetch all of the task's again
                     self.index.rewind(error.published_in)
                 self.sync()
         return self._task(number)
@@ -105,18 +113,20 @@ class Market:
         return replace(self._snapshot(number, revision), now=tip.timestamp)
 
     def token(self, task: Task) -> Token:
+        """The token that a task pays in."""
         return Token.at(self.chain, task.terms.token)
 
     def key_of(self, aggregator: str) -> bytes | None:
-        """The key that files for this aggregator are encrypted to."""
+        """The public key that an aggregator last registered for its files, or None."""
         registered = self.index.events_by(aggregator, "Registered")
         return registered[-1].args["key"] if registered else None
 
     def committee_keys(self, task: Task) -> list[bytes]:
+        """The registered public keys of a task's committee."""
         return [key for member in task.terms.committee if (key := self.key_of(member))]
 
     def kept_until(self, task: Task) -> int | None:
-        """When a closed task's files may be released."""
+        """The time until which a closed task's files must stay pinned. None if it is not closed."""
         if task.closed_in is None:
             return None
         name = f"time/{task.closed_in}/{task.events[-1].transaction}"
@@ -136,6 +146,7 @@ class Market:
         return tip
 
     def _read(self, number: int, revision: int) -> Task:
+        """Build a task from its events, and check them against the contract's state the first time."""
         name, call = f"progress/{revision}", self.contract("progressOf", number)
         with self.index.frozen():
             tip, stored = self._tip(), self.index.recall(name)

@@ -15,6 +15,8 @@ from trainer.base.errors import InputError
 
 
 class Session:
+    """One account's connection to a market: its wallet, its encryption key and the tasks' files."""
+
     def __init__(self, task_files: TaskFiles, account: keystore.Account) -> None:
         self.task_files, self.market = task_files, task_files.market
         self.account, self.address = account, account.address
@@ -23,6 +25,7 @@ class Session:
         self.sent, self.landed = 0, 0  # how many calls have landed, and the block of the last
 
     def send(self, call: Call) -> dict[str, Any]:
+        """Send a call from this account, wait until it is mined, and return its receipt."""
         receipt = self.wallet.send(call)
         self.landed = int(receipt["blockNumber"], 16)
         self.sent += 1
@@ -31,19 +34,19 @@ class Session:
     def catch_up(self) -> None:
         """Land what an earlier run left under way, and wait until the market shows all of this key's transactions."""
         last = self.wallet.flush()
-        if self.market.chain.profile.devnet:  # its chain can be set back for good; any other node only lags
+        if self.market.chain.profile.devnet:  # a devnet may have lost that block for good; any other node only lags
             last = min(last, self.market.sync().number)
         self.market.wait_for(last)
 
     def register(self) -> bool:
-        """Announce this account's key as an aggregator's, unless the market has it."""
+        """Register this account's public key as an aggregator's. Returns False if the market had it already."""
         self.catch_up()
         if fresh := self.market.key_of(self.address) != self.key:
             self.send(self.market.contract("register", self.key))
         return fresh
 
     def close_and_confirm(self, task: Task) -> Task:
-        """The task once it is closed, by this account or by one that was quicker."""
+        """Settle or cancel a task, unless someone else does first, and return it once the closing is confirmed."""
         if task.closed_in is None:
             try:
                 self.send(close_call(self.market, task))
@@ -62,11 +65,12 @@ class Session:
 
 
 def unclaimed_lines(task: Task, payee: str) -> list[PayoutLine]:
+    """The payout lines of a task that `payee` can still claim."""
     return [line for line in task.unclaimed if line.payee == payee]
 
 
 def close_call(market: Market, task: Task) -> Call:
-    """Settle a task that has opened, or cancel one that has not."""
+    """The call that settles a task that has opened, or cancels one that has not."""
     sellers = [seat.seller for seat in task.seats]
     if not task.decisions:
         return market.contract("cancel", task.terms, sellers)
@@ -75,19 +79,23 @@ def close_call(market: Market, task: Task) -> Call:
 
 
 def claim_call(market: Market, task: Task, line: PayoutLine, to: str) -> Call:
+    """The call that claims a payout line and sends its tokens to `to`."""
     check_recipient(market, task.terms.token, to)
     entry = (market.address, task.id, task.terms.token, line.place, line.amount)
     return market.channel("claim", entry, proof_of(task, line), to)
 
 
 def check_recipient(market: Market, token: str | None, to: str) -> None:
+    """Raise InputError if `to` is the market, the pay channel or the token, where tokens would be stuck."""
     if to in (market.address, market.channel.address, token):
         raise InputError(f"{to} is a contract that could never pass the tokens on; name another address")
 
 
 def proof_of(task: Task, line: PayoutLine) -> list[bytes]:
+    """The Merkle proof that a line is in its task's pool."""
     return merkle.proof([merkle.line_leaf(other.place, other.payee, other.amount) for other in task.lines], line.place)
 
 
 def top_up_call(market: Market, task: Task, budget: int) -> Call:
+    """The call that raises a task's budget to the new total `budget`, and deposits the difference."""
     return market.contract("topUp", task.terms, budget, deposit=(task.terms.token, max(budget - task.budget, 0)))

@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 
 class TaskFiles:
+    """Stores and fetches the manifests, reports and models of a market's tasks."""
+
     def __init__(self, market: Market) -> None:
         self.market = market
         self.labels = Labels(market.chain.id, market.address)
@@ -37,36 +39,48 @@ class TaskFiles:
 
     @cached_property
     def storage(self) -> Storage:
+        """The profile's IPFS node. It is set up on first use, so commands that read only the chain need none."""
         try:
             return Storage(self.market.chain.profile.require("ipfs"))
-        except InputError as error:  # which must not pass for a fault of another party's file
+        except InputError as error:  # a bad setting here must not be blamed on another party's file
             raise Unavailable(str(error)) from None
 
     def pin_name(self, terms: Terms) -> str:
+        """The name under which all of a task's files are pinned."""
         return self.labels.pin(terms.buyer, terms.salt)
 
     def put(self, terms: Terms, content: bytes) -> bytes:
+        """Store and pin a public file of a task, and return its IPFS name."""
         return self.storage.put(content, self.pin_name(terms))
 
     def put_sealed(self, terms: Terms, label: str, payload: bytes, readers: Iterable[bytes]) -> bytes:
+        """Encrypt a payload to the public keys in `readers`, store it, and return its IPFS name."""
         return self.put(terms, envelope.seal(label, payload, readers))
 
     def get_sealed(self, file: bytes, digest: bytes, label: str, key: PrivateKey, limit: int) -> bytes:
+        """Download and decrypt a payload of at most `limit` bytes, checking its label and digest."""
         return envelope.unseal(label, self.storage.get(file, limit + envelope.OVERHEAD), key, digest)
 
     def release(self, task: Task) -> None:
+        """Unpin all of a task's files on this node."""
         self.storage.release(self.pin_name(task.terms))
 
     def manifest(self, task: Task) -> Manifest:
+        """The task's public description."""
         return self._manifest(task.terms.manifest)
 
     def report(self, task: Task, candidate: ProposalWithVotes) -> Report:
+        """A proposal's report, checked against the digest, best score and points on chain."""
         return self.from_copies(task, candidate, lambda _, report: report, "report")
 
     def from_copies(
         self, task: Task, candidate: ProposalWithVotes, read: Callable[[VoterFiles, Report], T], what: str
     ) -> T:
-        """Try each voter's copy until one serves. Those read before come first, as a lost one costs a wait."""
+        """Return `read(files, report)` for the first voter whose copy of a proposal's files works.
+
+        Cached copies are tried first, since looking for a lost file is slow. If none works, this raises Missing, and
+        `what` names the thing that was sought.
+        """
         problem: InputError | None = None
         for file in sorted(candidate.copies.values(), key=lambda file: self._recall(file) is None):
             try:
@@ -87,12 +101,13 @@ class TaskFiles:
         return copy, report
 
     def initial_model(self, task: Task, key: PrivateKey) -> "Checkpoint":
+        """The model that the opening decision published, with its frozen tensors."""
         from trainer.task.checkpoint import Checkpoint
 
         return Checkpoint.loads(self._model(task, task.decisions[0], key, best=False), self.manifest(task).spec)
 
     def model(self, task: Task, key: PrivateKey, initial: "Checkpoint", *, best: bool = False) -> "Checkpoint":
-        """The last decision's current or best model. Only the opening decision carries the frozen tensors."""
+        """The last decision's current model, or its best one. `initial` supplies the frozen tensors."""
         if len(task.decisions) == 1:
             return initial
         return initial.with_trained(self._model(task, task.decisions[-1], key, best=best))
@@ -129,5 +144,5 @@ def _parse_copy(raw: bytes) -> tuple[VoterFiles, Report]:
 
 
 def is_outage(error: Exception) -> bool:
-    """Whether our own node failed, which says nothing about another party's file."""
+    """Whether an error comes from this party's own chain or IPFS node, and so says nothing of another's file."""
     return isinstance(error, Unavailable) and not isinstance(error, Missing)

@@ -20,6 +20,8 @@ UNDER_WAY = (Phase.ENROLLING, Phase.TRAINING, Phase.DECIDING)
 
 
 class ActionRequest(Schema):
+    """What a page asks for when a button is pressed, with the wallet's account and chain."""
+
     action: Action
     task: int = Field(ge=1)
     account: Address
@@ -28,7 +30,7 @@ class ActionRequest(Schema):
 
 
 def offered(task: Task, account: str | None) -> list[Action]:
-    """What the account may do now. With None, what some account may."""
+    """The actions that an account may take on a task now. With None, those that some account may take."""
     buyer, closable = account in (None, task.terms.buyer), task.closable_since is not None
     payees = [account] if account else {line.payee for line in task.lines}
     possible: dict[Action, bool] = {
@@ -41,7 +43,7 @@ def offered(task: Task, account: str | None) -> list[Action]:
 
 
 def transactions(market: Market, asked: ActionRequest) -> list[dict[str, Any]]:
-    """To be sent in this order, each once the one before it is mined."""
+    """The unsigned transactions for an action. The wallet must send each once the one before it is mined."""
     if asked.chain != market.chain.id:
         raise InputError(f"the wallet is on chain {asked.chain}; switch it to chain {market.chain.id}")
     market.sync()
@@ -58,6 +60,7 @@ def transactions(market: Market, asked: ActionRequest) -> list[dict[str, Any]]:
 
 
 def _obstacle(task: Task, asked: ActionRequest) -> str:
+    """Why an action is not on offer, in words for the user."""
     if asked.action == "claim" and task.lines:
         return f"task {task.id} owes {asked.account} nothing; switch the wallet to an account that it owes"
     if asked.action in offered(task, None):
@@ -66,7 +69,7 @@ def _obstacle(task: Task, asked: ActionRequest) -> str:
 
 
 def _top_up(market: Market, task: Task, asked: ActionRequest) -> list[Call]:
-    """The approval is for the increase and no more."""
+    """The calls that raise the budget to the total that was typed, approving only the increase."""
     chain, token = market.chain, market.token(task)
     whole, point, fraction = asked.total.strip().partition(".")
     if not (whole + fraction).isdecimal():  # a comma means a thousand to some and a fraction to others

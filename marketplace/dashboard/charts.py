@@ -12,11 +12,12 @@ BREAK = 20  # percent of a plot's height
 
 
 def percent(part: float, whole: float) -> float:
+    """`part` as a percentage of `whole`, held between 0 and 100."""
     return round(min(max(100 * part / whole, 0), 100), 2) if whole else 0
 
 
 def ticks(low: float, high: float, count: int = 4) -> list[float]:
-    """About `count` round steps that cover the range."""
+    """Round values for an axis, about `count` steps apart in all, that cover `low` to `high`."""
     span = max(high - low, abs(high) * 1e-4) or 1
     unit = 10.0 ** math.floor(math.log10(span / count))
     step = next(unit * factor for factor in (1, 2, 2.5, 5, 10, 20) if unit * factor * count >= span)
@@ -25,7 +26,11 @@ def ticks(low: float, high: float, count: int = 4) -> list[float]:
 
 
 def score_plot(task: JsonObject) -> dict[str, Any]:
-    """The axis is broken where the first round's gain would flatten all later ones. A wild round is left off it."""
+    """Lay out the chart of a task's score by round.
+
+    The axis is broken where the first round's gain would flatten all later ones. A score far outside the others is left
+    out.
+    """
     rounds, baseline = [played for played in task["history"] if played["decided"]], task["baseline"]
     trained = [task["target"], *(played["best_score"] for played in rounds[1:])]
     broken = len(rounds) > 2 and min(abs(score - baseline) for score in trained) > 3 * (max(trained) - min(trained)) > 0
@@ -55,6 +60,8 @@ def score_plot(task: JsonObject) -> dict[str, Any]:
 
 
 class FlowBar(NamedTuple):
+    """A source or destination in the Sankey diagram, with its place in pixels."""
+
     name: str
     tokens: int
     top: float
@@ -62,7 +69,7 @@ class FlowBar(NamedTuple):
 
 
 def flow_plot(flows: Sequence[JsonObject]) -> dict[str, Any]:
-    """A Sankey diagram in which even the smallest flow can be seen, and no labels overlap."""
+    """Lay out a Sankey diagram of a task's money, in which the smallest flow still shows and no labels overlap."""
     total = sum(flow["tokens"] for flow in flows)
     flows = sorted(flows, key=lambda flow: (SOURCES.index(flow["source"]), DESTINATIONS.index(flow["to"])))
     widths = [max(FLOW_HEIGHT * flow["tokens"] / total, THINNEST) for flow in flows]

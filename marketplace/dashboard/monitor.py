@@ -23,15 +23,17 @@ POLL = 4  # seconds between questions to a node that is not one for development,
 
 
 class Monitor:
+    """The dashboard's view of one market, shared by all of its pages."""
+
     def __init__(self, market: Market) -> None:
         self.market = market
         self._readings, self._downloads = BackgroundCache(), BackgroundCache()
-        self.task_files, self._patient = _HastyTaskFiles(market, self._downloads), TaskFiles(market)
+        self.task_files, self._blocking_files = _NonBlockingTaskFiles(market, self._downloads), TaskFiles(market)
         self.block = market.refresh(POLL)
         self.outage: str | None = None
 
     def refresh(self) -> None:
-        """While the node is out, pages show what is known."""
+        """Catch up with the chain. If the node does not answer, set `outage` and keep what is known."""
         age = 0 if self.market.development else POLL
 
         def catch_up() -> None:
@@ -45,31 +47,41 @@ class Monitor:
             self.outage = self.outage or "the chain's node has not answered yet"
 
     def task(self, number: int) -> Task:
+        """A task by number. On a development chain, reading it also lets an expired deadline pass."""
         task = self.market.task(number)
         return task if self.outage else self.market.pass_deadline(task)
 
     def state_counts(self) -> StateCounts | None:
-        counted = self._late("census", self.block, lambda: state_counts(self.market, self.block.timestamp))
+        """The tasks in each state, or None until they are counted."""
+        counted = self._in_background(
+            "state_counts", self.block, lambda: state_counts(self.market, self.block.timestamp)
+        )
         if counted and counted.next_due:
             self.task(counted.next_due)  # on an idle development chain, this is what lets its deadline pass
         return counted
 
     def gas(self, task: Task) -> dict[str, Any] | None:
-        return self._late(("gas", task.id), task.events[-1], lambda: gas_report(self.market, task))
+        """A task's gas report, or None until it is ready."""
+        return self._in_background(("gas", task.id), task.events[-1], lambda: gas_report(self.market, task))
 
     def hierarchy(self, task: Task) -> dict[str, Any] | None:
-        """The companies' own contracts are not in the index, so any block may have changed them."""
+        """A Hi-GAS task's companies and stations, or None until they are read.
+
+        The companies' own contracts are not in the event index, so this is read again as time passes.
+        """
         version = self.block if self.market.development else time.monotonic() // RETRY
-        return self._late(("hierarchy", task.id), version, lambda: hierarchy(self._patient, task))
+        return self._in_background(("hierarchy", task.id), version, lambda: hierarchy(self._blocking_files, task))
 
     def history(self, account: str) -> dict[str, Any] | None:
-        return self._late(("history", account), self.block, lambda: history(self.market, account))
+        """An account's tasks and totals, or None until they are ready."""
+        return self._in_background(("history", account), self.block, lambda: history(self.market, account))
 
     def close(self) -> None:
+        """Stop the background threads."""
         self._readings.close()
         self._downloads.close()
 
-    def _late(self, key: Hashable, version: object, work: Callable[[], T]) -> T | None:
+    def _in_background(self, key: Hashable, version: object, work: Callable[[], T]) -> T | None:
         try:
             return self._readings.result(key, version, work)
         except Unavailable:
@@ -77,17 +89,19 @@ class Monitor:
             raise
 
 
-class _HastyTaskFiles(TaskFiles):
+class _NonBlockingTaskFiles(TaskFiles):
     def __init__(self, market: Market, downloads: BackgroundCache) -> None:
         super().__init__(market)
         self._downloads = downloads
 
     @cached_property
     def storage(self) -> Storage:
-        return _HastyStorage(self.market.chain.profile.require("ipfs"), self._downloads)
+        return _NonBlockingStorage(self.market.chain.profile.require("ipfs"), self._downloads)
 
 
-class _HastyStorage(Storage):
+class _NonBlockingStorage(Storage):
+    """Raises Missing for a file that is slow to arrive, and goes on downloading it for the next request."""
+
     def __init__(self, api: str, downloads: BackgroundCache) -> None:
         super().__init__(api)
         self._downloads = downloads
@@ -97,5 +111,5 @@ class _HastyStorage(Storage):
         content = self._downloads.result(key, time.monotonic() // RETRY, lambda: fetch(file, limit))
         if content is None:
             raise Missing("IPFS is still looking for it")
-        self._downloads.forget(key)  # the library keeps what it has checked
+        self._downloads.forget(key)  # TaskFiles caches the file once it has checked it
         return content

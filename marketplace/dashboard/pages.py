@@ -32,6 +32,7 @@ pages = Blueprint("pages", __name__)
 
 @pages.get("/")
 def market() -> str:
+    """The list of tasks, newest first, or of those in one group of states."""
     monitor, group = _refreshed(), request.args.get("state")
     if group is not None and group not in GROUPS:
         abort(404, f"Tasks are {', '.join(GROUPS)}.")
@@ -53,6 +54,7 @@ def market() -> str:
 
 @pages.get("/task/<int:number>")
 def task(number: int) -> str:
+    """One task: its rounds, payouts and gas, and what the wallet may do to it."""
     monitor, wallet = _refreshed(), _wallet()
     if not 0 < number <= monitor.market.index.count():
         abort(404, f"This market has no task {number}. This page will show it as soon as it is published.")
@@ -71,10 +73,11 @@ def task(number: int) -> str:
 
 @pages.get("/account/<text>")
 def account(text: str) -> str:
+    """One account's totals and tasks. Those with money to claim come first."""
     try:
         address = addresses.checked(text)
     except ValueError as error:
-        abort(404, f"That is no account: {error}.")
+        abort(404, f"That is not an account's address: {error}.")
     monitor = _refreshed()
     history = monitor.history(address)
     records = sorted(history["tasks"], key=lambda record: not record["claimable"]) if history else []
@@ -85,6 +88,7 @@ def account(text: str) -> str:
 
 @pages.get("/find")
 def find() -> ResponseReturnValue:
+    """Redirect a search to a task by its number, or to an account by its address or name."""
     text = request.args.get("q", "").strip().removeprefix("#")
     if text.isascii() and text.isdecimal() and len(text) < 19:
         return redirect(f"/task/{text}")
@@ -96,6 +100,7 @@ def find() -> ResponseReturnValue:
 
 @pages.post("/transactions")
 def transactions() -> ResponseReturnValue:
+    """Answer a button with the unsigned transactions for the browser's wallet to send."""
     if not request.is_json:  # another site's page can post JSON only with this server's consent, which it never gives
         abort(415, "Send JSON.")
     asked = actions.ActionRequest.parse(request.get_data(), "the request")
@@ -105,6 +110,7 @@ def transactions() -> ResponseReturnValue:
 @pages.app_errorhandler(HTTPException)
 @pages.app_errorhandler(InputError)
 def problem(error: HTTPException | InputError) -> ResponseReturnValue:
+    """Show an error as a page, or as JSON in answer to a POST."""
     if isinstance(error, HTTPException):
         status, text = error.code or 500, error.description
     else:
@@ -133,7 +139,7 @@ def _page(template: str, **context: Any) -> str:
 
 
 def _with_problem(read: Callable[[Task], Any], task: Task) -> tuple[Any, str | None]:
-    """One card that cannot be read leaves the rest of the page standing."""
+    """Return `read(task)` and None, or None and the error, so that one failing card does not fail the page."""
     try:
         return read(task), None
     except Unavailable as error:

@@ -31,6 +31,8 @@ UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 class Page(NamedTuple):
+    """One page of a long list. `total` counts the rows of all pages."""
+
     rows: Sequence[Any]
     number: int
     pages: int
@@ -38,18 +40,19 @@ class Page(NamedTuple):
 
 
 def page_of(rows: Sequence[Any], number: int = 1, size: int = PAGE_SIZE) -> Page:
-    """The nearest page that there is."""
+    """Page `number` of the rows, counted from 1. A number out of range gives the first or last page."""
     pages = max(math.ceil(len(rows) / size), 1)
     number = min(max(number, 1), pages)
     return Page(rows[(number - 1) * size : number * size], number, pages, len(rows))
 
 
 def render(template: str, names: Mapping[str, str], **context: Any) -> str:
+    """Render a template. `names` gives the names of the user's accounts, by address."""
     return _environment().get_template(template).render(names=names, **context)
 
 
 def report_file(kind: str, task_files: TaskFiles, task: Task, names: Mapping[str, str], **records: Any) -> str:
-    """One document with no script and no link, whose policy lets in its own style and nothing else."""
+    """Render a report as one HTML file with no scripts or links, whose security policy allows only its own style."""
     style = (files(str(__package__)) / "static" / "style.css").read_text(encoding="utf-8")
     record = (tasks.summary if kind == "gas" else tasks.detail)(task_files, task)
     return render(
@@ -71,6 +74,7 @@ def report_file(kind: str, task_files: TaskFiles, task: Task, names: Mapping[str
 
 
 def is_report(path: Path) -> bool:
+    """Whether a file is a report that `report_file` made."""
     with path.open("rb") as file:
         return GENERATOR.encode() in file.read(256)
 
@@ -106,7 +110,10 @@ def _environment() -> jinja2.Environment:
 
 
 def _without_controls(value: object) -> object:
-    """Escaping leaves the characters with which a token's symbol could turn the amount beside it round."""
+    """Blank out control characters, which HTML escaping leaves in.
+
+    A right-to-left override in a token's symbol could otherwise reverse the amount beside it.
+    """
     return CONTROLS.sub(" ", value) if type(value) is str else value
 
 

@@ -28,7 +28,7 @@ HEADERS = {
 
 @contextmanager
 def serving(market: Market, port: int = 0) -> Iterator[str]:
-    """Gives the dashboard's URL. Port 0 is any that is free."""
+    """Serve the dashboard for the length of the `with` block, and yield its URL. Port 0 picks a free port."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     try:
         listener = socket.create_server((HOST, port))

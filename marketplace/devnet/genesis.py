@@ -16,6 +16,7 @@ TOKENS_EACH = 1_000_000 * 10**18
 
 
 def create_accounts(folder: Path, names: Sequence[str]) -> None:
+    """Create a devnet account, which has no password, for each name that is not taken."""
     taken = set(keystore.names(folder).values())
     for name in names:
         if name not in taken:
@@ -23,7 +24,10 @@ def create_accounts(folder: Path, names: Sequence[str]) -> None:
 
 
 def resume_clock(endpoints: Profile) -> None:
-    """A chain restarts at the time of day, even if it had been moved past that, and calls see its last block's time."""
+    """After a restart, move the chain's clock up to its last block's time, and mine a block.
+
+    A chain restarts at the time of day even if its clock had been moved ahead, and calls see the last block's time.
+    """
     chain = Chain(endpoints)
     if (lead := chain.block().timestamp - int(time.time())) > 0:
         chain.rpc("evm_increaseTime", lead)

@@ -49,13 +49,13 @@ class Devnet:
 
     @property
     def chain(self) -> ChainNode:
-        """Like `ipfs`, it can be stopped and started alone."""
+        """The chain's server, as last configured. Like `ipfs`, it can be stopped and started alone."""
         settings = self._settings()
         return CHAINS[settings.chain](self._root / settings.chain, settings.block_time, settings.arguments)
 
     @property
     def profile(self) -> Profile:
-        """As stored, whatever FEDMARKET_* variables say."""
+        """The home's stored profile, without FEDMARKET_* variables."""
         return profiles.stored(self.folder)
 
     def up(
@@ -96,6 +96,7 @@ class Devnet:
                     self._point_profile(Profile.parse({}, "devnet"))
 
     def status(self) -> dict[str, Any]:
+        """Whether the servers run, their endpoints, and the contracts' addresses."""
         chain, ipfs, deployed = self.chain, self.ipfs, profiles.stored(self.chain.folder)
         return {
             "running": chain.running and ipfs.running,
@@ -140,6 +141,7 @@ class Devnet:
             raise InputError(f"{self.chain.name} is running with other settings; run `fedmarket devnet down` first")
 
     def _foreign_profile(self) -> bool:
+        """Whether the home's profile points at a network other than this devnet."""
         stored = self.profile
         if stored.devnet:
             return not (stored.rpc or "").startswith(f"http://{HOST}:")
@@ -157,4 +159,5 @@ class Devnet:
 
 
 def account_names(sellers: int) -> list[str]:
+    """The names of a devnet's accounts: the buyer, the aggregators and this many sellers."""
     return ["buyer", *AGGREGATORS, *(f"seller-{number + 1}" for number in range(sellers))]

@@ -14,7 +14,7 @@ from trainer.base.errors import InputError
 ANVIL_SAVE_SECONDS = 5
 NEVER = 2_000_000  # seconds; about the longest wait that Node's timers can hold
 
-# Ganache stops answering for good if its own timer mines during an eth_estimateGas. A request waits its turn instead.
+# Ganache stops answering for good if its own timer mines during an eth_estimateGas. This script mines by RPC instead.
 _MINER = """
 const body = JSON.stringify({{ jsonrpc: "2.0", id: 0, method: "evm_mine", params: [] }});
 const mine = () => fetch("{url}", {{ method: "POST", body }}).then((reply) => reply.text()).then(wait, wait);
@@ -36,18 +36,23 @@ class ChainNode(Server):
 
     @property
     def url(self) -> str:
+        """The JSON-RPC endpoint."""
         return f"http://{HOST}:{self.port}"
 
 
 class Ganache(ChainNode):
+    """A Ganache chain whose blocks are kept on disk."""
+
     name = "ganache"
     set_balance = "evm_setAccountBalance"
     set_nonce = "evm_setAccountNonce"
 
     def environment(self) -> dict[str, str]:
+        """The base environment, and a setting that stops a false error at start."""
         return super().environment() | tools.GANACHE_ENVIRONMENT
 
     def prepare(self, port: int) -> list[str]:
+        """Return Ganache's command, first writing the mining script if blocks are to come on a timer."""
         command = [str(tools.node())]
         if self.block_time:
             miner = self.folder / "miner.cjs"
@@ -70,11 +75,14 @@ class Ganache(ChainNode):
 
 
 class Anvil(ChainNode):
+    """An Anvil chain that saves its state every few seconds."""
+
     name = "anvil"
     set_balance = "anvil_setBalance"
     set_nonce = "anvil_setNonce"
 
     def prepare(self, port: int) -> list[str]:
+        """Return Anvil's command, set to resume from the last state that was saved whole."""
         # Anvil saves in place, so a crash can cut its file short. Only a whole one replaces the last good state.
         saved, state = self.folder / "saved.json", self.folder / "state.json"
         if _whole(saved):
@@ -107,12 +115,15 @@ class Kubo(Server):
 
     @property
     def url(self) -> str:
+        """The API's multiaddr."""
         return f"/ip4/{HOST}/tcp/{self.port}"
 
     def environment(self) -> dict[str, str]:
+        """The base environment, with this node's repository, and telemetry off."""
         return super().environment() | {"IPFS_PATH": str(self.repository), "IPFS_TELEMETRY": "off"}
 
     def prepare(self, port: int) -> list[str]:
+        """Create the repository if it is missing, put its API on loopback, and return the daemon's command."""
         if not self.repository.exists():
             fresh = self.folder / "fresh"
             shutil.rmtree(fresh, ignore_errors=True)
@@ -126,6 +137,7 @@ class Kubo(Server):
         return [str(tools.kubo()), "daemon", "--routing=none" if self.swarm else "--offline"]
 
     def connect(self, other: "Kubo") -> None:
+        """Connect to another node as a peer. Both must have been made with `swarm`."""
         self.run("swarm", "connect", other.run("id", "--format=<addrs>").split()[0])
 
     def run(self, *arguments: str) -> str:

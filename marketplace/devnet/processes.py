@@ -24,11 +24,11 @@ from trainer.base.errors import InputError
 HOST = "127.0.0.1"
 START_SECONDS = 120
 STOP_SECONDS = 60  # to save its state, before it is killed
-_RECORD_PID = 'echo $$ > "$0" && exec "$@"'  # the server names itself, so no interruption can leave it unnamed
+_RECORD_PID = 'echo $$ > "$0" && exec "$@"'  # the server writes its own pid, even if its starter is killed
 
 
 class Server(ABC):
-    """Its folder holds its data, `log`, `pid` and `port`."""
+    """A background server. Its folder holds its data and the files `log`, `pid` and `port`."""
 
     name: str
 
@@ -42,11 +42,15 @@ class Server(ABC):
         """Install the program, get the folder ready, and return the command that listens on `port`."""
 
     def environment(self) -> dict[str, str]:
-        """Only what a server needs: the user's own holds passwords, and settings meant for other nodes."""
+        """The server's environment.
+
+        The user's own is not passed on, as it holds passwords and other nodes' settings.
+        """
         return {"PATH": os.defpath, "HOME": str(self.folder)}
 
     @property
     def running(self) -> bool:
+        """Whether the server is alive, which shows as a lock on its pid file."""
         try:
             with self._pid_file.open() as pid_file:
                 fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -58,6 +62,7 @@ class Server(ABC):
 
     @property
     def pid(self) -> int | None:
+        """The server's process id, or None if it is not running."""
         return _number(self._pid_file) if self.running else None
 
     @property
@@ -66,7 +71,7 @@ class Server(ABC):
         return _number(self.folder / "port")
 
     def start(self) -> None:
-        """Launch, and return when it listens."""
+        """Launch the server, and wait until it listens."""
         try:
             self.launch()
             self.wait()
@@ -75,7 +80,7 @@ class Server(ABC):
             raise
 
     def launch(self) -> None:
-        """Start it unless it runs, on its last port if that is free."""
+        """Start the server unless it is running, on its last port if that is free. This does not wait."""
         if self.running:
             return
         self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -97,7 +102,7 @@ class Server(ABC):
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie while this process lives
 
     def wait(self) -> None:
-        """Return when it listens. If another program took its port in the meantime, move to a free one."""
+        """Wait until the server listens. If another program took its port meanwhile, launch it on a free one."""
         while _wait_until(lambda: not self.running or self._listening(), START_SECONDS):
             if self.running:
                 return
@@ -107,7 +112,7 @@ class Server(ABC):
         raise InputError(f"{self.name} did not listen within {START_SECONDS} s; see {self.log}, and retry")
 
     def stop(self, *, kill: bool = False) -> None:
-        """Return when it is gone. With `kill` it gets no chance to save its state, as in a crash."""
+        """Stop the server and wait until it is gone. With `kill` it cannot save its state, as in a crash."""
         _wait_until(lambda: not self.running or self.pid is not None, STOP_SECONDS)
         if (pid := self.pid) is None:
             return

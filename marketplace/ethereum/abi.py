@@ -29,6 +29,7 @@ class Call:
     deposit: tuple[str, int] | None = None
 
     def decode(self, reply: bytes) -> Any:
+        """Decode the function's return data. A single value is returned bare, and several as a tuple."""
         values = _decode(self.outputs, reply)
         return values[0] if len(values) == 1 else values
 
@@ -44,16 +45,19 @@ class Interface:
         self._by_selector = {(kind, digest[:4]): self._entries[kind, n] for (kind, n), digest in self._hashes.items()}
 
     def create(self, *arguments: Any) -> Call:
+        """The transaction that deploys this contract with these constructor arguments."""
         inputs = self._entries.get(("constructor", ""), {}).get("inputs", [])
         code = bytes.fromhex(self._bytecode.removeprefix("0x"))
         return Call(None, code + eth_abi.encode(_types(inputs), arguments), f"deploy {self.name}")
 
     def call(self, address: str, function: str, *arguments: Any, deposit: tuple[str, int] | None = None) -> Call:
+        """Encode a call of `function` on the contract at `address`."""
         entry = self._entries["function", function]
         data = self._hashes["function", function][:4] + eth_abi.encode(_types(entry["inputs"]), arguments)
         return Call(address, data, function, entry["outputs"], deposit=deposit)
 
     def topic(self, event: str) -> str:
+        """The first topic of an event's logs, in hex."""
         return "0x" + self._hashes["event", event].hex()
 
     def name_of(self, kind: str, selector: bytes) -> str | None:
@@ -61,12 +65,14 @@ class Interface:
         return self._by_selector.get((kind, selector[:4]), {}).get("name")
 
     def event(self, topics: Sequence[bytes], data: bytes) -> dict[str, Any]:
+        """Decode a log into the event's arguments, by name."""
         inputs = self._by_selector["event", topics[0][:4]]["inputs"]
         indexed, rest = [i for i in inputs if i["indexed"]], [i for i in inputs if not i["indexed"]]
         values = _decode(indexed, b"".join(topics[1:])) + _decode(rest, data)
         return {field["name"]: value for field, value in zip(indexed + rest, values, strict=True)}
 
     def error(self, data: bytes) -> tuple[str, tuple[Any, ...]] | None:
+        """Decode revert data into an error's name and arguments, or None if it is no error of this contract."""
         entry = self._by_selector.get(("error", data[:4]))
         try:
             return (entry["name"], _decode(entry["inputs"], data[4:])) if entry else None
@@ -79,7 +85,7 @@ interface = cache(Interface)
 
 @dataclass(frozen=True)
 class Contract:
-    """A shipped contract at an address."""
+    """A shipped contract at an address. `contract("name", *arguments)` encodes a call, and sends nothing."""
 
     name: str
     address: str
@@ -89,7 +95,7 @@ class Contract:
 
 
 def erc20(address: str) -> Contract:
-    """Any token: the test token's interface is the standard one, and `mint`."""
+    """The ERC-20 token at an address. It borrows TestToken's ABI, which is the standard one plus `mint`."""
     return Contract("TestToken", address)
 
 

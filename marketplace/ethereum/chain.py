@@ -31,6 +31,8 @@ DEVELOPMENT_CHAINS = (1337, 31337)  # Ganache, Anvil
 
 
 class Block(NamedTuple):
+    """The parts of a block's header that the client uses."""
+
     number: int
     hash: str
     timestamp: int
@@ -38,10 +40,12 @@ class Block(NamedTuple):
 
 
 class NodeError(Unavailable):
-    """The node answered with an error that is no revert."""
+    """The node answered with an error other than a contract's revert."""
 
 
 class Chain:
+    """A connection to one JSON-RPC node. Its errors never quote the secrets in the node's URL."""
+
     def __init__(self, profile: Profile, folder: Path | None = None) -> None:
         self.profile = profile
         self.folder = folder or home()
@@ -61,6 +65,7 @@ class Chain:
 
     @cached_property
     def id(self) -> int:
+        """The node's chain id. Raises InputError if the profile names another."""
         found = int(self.rpc("eth_chainId"), 16)
         if self.profile.chain_id not in (None, found):
             raise InputError(
@@ -69,20 +74,24 @@ class Chain:
         return found
 
     def rpc(self, method: str, *params: Any, retry: bool = True) -> Any:
+        """Call a JSON-RPC method. Raises Refused for a revert, and Unavailable if the node fails."""
         return self._ask([(method, params)], retry)[0]
 
     def each(self, method: str, arguments: Sequence[Any]) -> list[Any]:
-        """One method's result for each argument, asked in batches."""
+        """Call a one-argument method for each of `arguments`, in batches, and return the results in order."""
         batches = (arguments[first : first + BATCH] for first in range(0, len(arguments), BATCH))
         return [result for batch in batches for result in self._ask([(method, (argument,)) for argument in batch])]
 
     def block(self, number: int | str = "latest") -> Block:
+        """The header of a block, given by number or by a tag such as "latest"."""
         return _block(self.rpc("eth_getBlockByNumber", _tag(number), False))
 
     def receipt(self, transaction: str) -> dict[str, Any] | None:
+        """The receipt of the transaction with this hash, or None if it is not mined."""
         return self.rpc("eth_getTransactionReceipt", transaction)
 
     def call(self, call: Call, block: int | str = "latest") -> Any:
+        """Run a read-only call at a block, and decode its result."""
         reply = self.rpc("eth_call", {"to": call.to, "data": "0x" + call.data.hex()}, _tag(block))
         try:
             return call.decode(bytes.fromhex(reply[2:]))
@@ -90,20 +99,23 @@ class Chain:
             raise Refused(f"{call.to} does not answer {call.name} on chain {self.id}; check the address") from None
 
     def estimate(self, sender: str, call: Call, block: int | str = "latest") -> int:
+        """The gas that a call would use. Raises Refused, with the contract's reason, if it would revert."""
         request = {"from": sender, "to": call.to, "data": "0x" + call.data.hex(), "value": hex(call.value)}
         return int(self.rpc("eth_estimateGas", {k: v for k, v in request.items() if v}, _tag(block)), 16)
 
     def ether(self, address: str) -> int:
+        """An address's balance in wei."""
         return int(self.rpc("eth_getBalance", address, "latest"), 16)
 
     def tip(self) -> int:
+        """The priority fee that the node suggests, in wei for a unit of gas."""
         return int(self.rpc("eth_maxPriorityFeePerGas"), 16)
 
     def logs(self, match: Mapping[str, Any], first: int, last: int) -> Iterator[tuple[Block, list[dict[str, Any]]]]:
-        """Pages of logs, each with its last block. A range that the node turns down is halved.
+        """Yield the logs of blocks `first` to `last` in pages, each with its last block. A refused range is halved.
 
-        A node that lags behind its own load balancer leaves out logs without a word, so each page travels in one batch
-        with its last block, which such a node lacks.
+        A lagging server behind a load balancer silently leaves out the logs of blocks that it lacks. So each page is
+        asked for in one batch with its last block, and a missing block gives such a server away.
         """
         width = WIDEST_LOG_RANGE
         while first <= last:
@@ -120,6 +132,7 @@ class Chain:
             first = end + 1
 
     def _ask(self, calls: Sequence[tuple[str, Sequence[Any]]], retry: bool = True) -> list[Any]:
+        """Send the calls as one request, trying again after a pause while the node's trouble may pass."""
         for pause in (*(PAUSES if retry else ()), None):
             try:
                 replies = self._exchange(calls)
@@ -138,7 +151,9 @@ class Chain:
                 pause = pause if status == 429 or status >= 500 else None
             except requests.RequestException:
                 problem = "does not answer"
-                pause = pause if pause and (pause < 1 or self._answered) else None  # say soon that nothing is there
+                pause = (
+                    pause if pause and (pause < 1 or self._answered) else None
+                )  # give up early on a node that never answered
             except (ValueError, TypeError, AttributeError, KeyError):
                 problem, pause = "does not speak JSON-RPC", None
             if pause is None:
@@ -167,6 +182,7 @@ class Chain:
 
 
 def _rate_limited(reply: Mapping[str, Any]) -> bool:
+    """Whether a reply says to slow down. Some nodes use the same codes for too wide a range of logs."""
     error = reply.get("error") or {}
     words = str(error.get("message")).lower()
     return error.get("code") in RATE_LIMITED and not any(word in words for word in ("range", "results", "block"))

@@ -10,18 +10,21 @@ from marketplace.home.keystore import Account
 
 
 class Deployment(NamedTuple):
+    """The addresses of the deployed contracts. `token` is None unless a test token was asked for."""
+
     market: str
     channel: str
     token: str | None
 
 
 def plan(create: Callable[..., str], *, test_token: bool) -> Deployment:
-    """`create(name, *arguments)` deploys one contract and returns its address."""
+    """Deploy the contracts in order through `create(name, *arguments)`, which deploys one and returns its address."""
     channel = create("PayChannel")
     return Deployment(create("Market", channel), channel, create("TestToken") if test_token else None)
 
 
 def deploy(chain: Chain, account: Account, *, test_token: bool) -> Deployment:
+    """Deploy the pay channel and the market from `account`, and a test token if asked."""
     wallet = Wallet(chain, account)
 
     def create(name: str, *arguments: object) -> str:
@@ -31,4 +34,5 @@ def deploy(chain: Chain, account: Account, *, test_token: bool) -> Deployment:
 
 
 def mint(chain: Chain, account: Account, token: str, to: str, amount: int) -> None:
+    """Mint `amount` base units of the test token for `to`."""
     Wallet(chain, account).send(erc20(token)("mint", to, amount))

@@ -22,6 +22,7 @@ WORDS = {
 
 
 def explain(revert: bytes) -> Refused:
+    """Turn revert data into an error that says what went wrong and what to do about it."""
     name, arguments = decode_error(revert)
     if name == "WrongPhase":  # a token can raise it too, with any number
         arguments = (next((phase.name.lower() for phase in Phase if phase == arguments[0]), "unknown"),)

@@ -14,6 +14,8 @@ MAX_AMOUNT = 2**128 - 1
 
 
 class Token(NamedTuple):
+    """An ERC-20 token, and the conversion between its base units and whole tokens."""
+
     address: str
     symbol: str
     decimals: int
@@ -21,7 +23,10 @@ class Token(NamedTuple):
     @staticmethod
     @lru_cache(maxsize=256)
     def at(chain: Chain, address: str) -> "Token":
-        """ERC-20 makes the symbol and the decimals optional. Without them, amounts are in base units."""
+        """Read a token's symbol and decimals.
+
+        Both are optional in ERC-20: without decimals, amounts are in base units.
+        """
 
         def optional(function: str) -> str | int | None:
             try:
@@ -32,6 +37,7 @@ class Token(NamedTuple):
         return Token(address, str(optional("symbol") or "tokens")[:16], int(optional("decimals") or 0))
 
     def units(self, amount: Decimal, what: str) -> int:
+        """Convert whole tokens to base units, refusing to round. `what` names the amount in errors."""
         if not amount.is_finite() or not 0 <= amount <= self.whole(MAX_AMOUNT):
             raise InputError(f"{what} cannot be {amount}; give an amount from 0 to {self.whole(MAX_AMOUNT):.3g}")
         units = int(amount.scaleb(self.decimals, EXACT))
@@ -40,9 +46,11 @@ class Token(NamedTuple):
         return units
 
     def whole(self, units: int) -> Decimal:
+        """Convert base units to whole tokens, exactly."""
         return Decimal(f"{Decimal(units).scaleb(-self.decimals, EXACT).normalize(EXACT):f}")  # 1000, not 1E+3
 
     def text(self, units: int) -> str:
+        """Write an amount of base units for people, such as "1,234.5 USDC"."""
         return f"{self.whole(units):,f} {self.symbol}"
 
 

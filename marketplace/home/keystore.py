@@ -35,23 +35,29 @@ _HEX_KEY = re.compile(rb"(?:0x)?([0-9a-fA-F]{64})")
 
 @dataclass(frozen=True)
 class Account:
+    """An unlocked account, which can sign transactions and decrypt files."""
+
     name: str
     signer: "LocalAccount" = field(repr=False)
     devnet: bool = False  # no password guards its key, so it must hold nothing of value
 
     @property
     def address(self) -> str:
+        """The checksummed Ethereum address."""
         return self.signer.address
 
     @cached_property
     def box_key(self) -> PrivateKey:
-        """The key that files are encrypted to. Keyed BLAKE2b is libsodium's key derivation."""
+        """The X25519 key that opens files sent to this account.
+
+        It is derived from the signing key with keyed BLAKE2b, as libsodium derives keys, so one backup covers both.
+        """
         return PrivateKey(blake2b(b"", 32, key=bytes(self.signer.key), person=b"fedmarket box v1", encoder=RawEncoder))
 
 
 @dataclass(frozen=True)
 class AccountInfo:
-    """What a keystore tells without its password."""
+    """What can be read from a keystore without its password."""
 
     name: str
     address: str
@@ -60,6 +66,7 @@ class AccountInfo:
 
 
 def list_accounts(folder: Path | None = None) -> list[AccountInfo]:
+    """The stored accounts, sorted by name. `folder` is the home, by default FEDMARKET_HOME."""
     return [_read_info(path) for path in sorted(_keystores(folder).glob("*.json"), key=lambda path: path.stem)]
 
 
@@ -79,6 +86,7 @@ def address_of(name_or_address: str, folder: Path | None = None) -> str:
 
 
 def load(name_or_address: str, folder: Path | None = None) -> Account:
+    """Unlock a stored account, taking its password from the environment or a prompt."""
     info = _find(name_or_address, folder)
     return Account(info.name, _unlock(info.path.read_bytes(), f"account {info.name}"), info.devnet)
 
@@ -100,8 +108,8 @@ def create(name: str, folder: Path | None = None, *, devnet: bool = False, secre
     path.parent.chmod(0o700)
     with FileLock(path.parent / ".lock", mode=0o600):
         _refuse_taken(path)
-        if twin := names(folder).get(signer.address):
-            raise InputError(f"that key is already stored as {twin}; use that account")
+        if existing := names(folder).get(signer.address):
+            raise InputError(f"that key is already stored as {existing}; use that account")
         write_private(path, json.dumps(keystore).encode())
     return Account(name, signer, devnet)
 
@@ -123,7 +131,7 @@ def _find(name_or_address: str, folder: Path | None) -> AccountInfo:
                 return info
     elif not _NAME.fullmatch(name_or_address):
         raise InputError(
-            "that is no account's name and no address (0x and 40 hex digits); see `fedmarket account list`"
+            "that is neither an account's name nor an address (0x and 40 hex digits); see `fedmarket account list`"
         )
     elif (path := _keystores(folder) / f"{name_or_address}.json").exists():
         return _read_info(path)
@@ -166,9 +174,9 @@ def _unlock(text: bytes, what: str) -> "LocalAccount":
             raise InputError(f"{what} would take too long to unlock; export it with standard settings")
         password = "" if _DEVNET_MARK in keystore else _password(what)
         signer = _signer(bytes(eth_account.Account.decrypt(keystore, password)))
-        # The keystore's MAC leaves out the IV, so damage there shows only as another key.
+        # The keystore's MAC leaves out the IV, so a damaged IV decrypts to a wrong key without an error.
         if to_checksum_address(keystore.get("address", signer.address)) != signer.address:
-            raise InputError(f"{what} holds a key that is not its address's; restore it from a backup")
+            raise InputError(f"{what} holds a key that does not match its address; restore it from a backup")
     except (ValueError, KeyError, TypeError, AttributeError, AssertionError, RuntimeError, OverflowError) as error:
         if "MAC mismatch" in str(error):
             raise InputError(f"wrong password for {what}; try again, or correct FEDMARKET_PASSWORD(_FILE)") from None
@@ -177,6 +185,7 @@ def _unlock(text: bytes, what: str) -> "LocalAccount":
 
 
 def _kdf_work(cost: dict[str, Any]) -> int:
+    """Roughly how many steps a keystore's key derivation takes, for PBKDF2 or scrypt."""
     steps = int(cost["c"]) if "c" in cost else int(cost["n"]) * int(cost["r"]) * int(cost["p"])
     return steps * max(int(cost["dklen"]) // 32, 1)
 

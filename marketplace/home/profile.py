@@ -20,6 +20,8 @@ def home() -> Path:
 
 
 class Profile(Schema):
+    """The settings that say which chain, market, IPFS node and account to use."""
+
     version: Literal[1] = 1
     rpc: str | None = Field(None, repr=False)  # a hosted node's URL holds its secret
     ipfs: str | None = Field(None, repr=False)
@@ -32,6 +34,7 @@ class Profile(Schema):
     devnet: bool = False
 
     def require(self, name: str) -> Any:
+        """Return a setting, or raise an InputError that says how to set it."""
         if (value := getattr(self, name)) is None:
             cure = "" if name == "account" else ", or run `fedmarket devnet up`"
             raise InputError(f"no {name} is set; pass --{name.replace('_', '-')} or set FEDMARKET_{name.upper()}{cure}")
@@ -39,21 +42,23 @@ class Profile(Schema):
 
 
 def load(folder: Path | None = None, **flags: object) -> Profile:
+    """The settings in force: `flags` override FEDMARKET_* variables, which override the stored profile."""
     path = (folder or home()) / "profile.toml"
     saved = stored(folder).model_dump(exclude_unset=True)
-    settings = Profile.model_fields.keys() - {"version", "devnet"}  # these two describe the file
+    settings = Profile.model_fields.keys() - {"version", "devnet"}  # these two can be set only in the file
     variables = {name: os.environ.get(f"FEDMARKET_{name.upper()}") for name in settings}
     given = {name: value for layer in (variables, flags) for name, value in layer.items() if value not in (None, "")}
     if saved.get("devnet") and given.get("rpc", saved.get("rpc")) != saved.get("rpc"):
-        saved |= {"devnet": False, "confirmations": None}  # what is safe on a devnet must not follow to another chain
+        saved |= {"devnet": False, "confirmations": None}  # a devnet's lax settings are unsafe on another chain
     return Profile.parse(saved | given, f"settings ({path} and FEDMARKET_*)")
 
 
 def stored(folder: Path | None = None) -> Profile:
-    """The profile alone, whatever flags and variables say."""
+    """The stored profile alone, without flags or variables."""
     path = (folder or home()) / "profile.toml"
     return Profile.parse(read_toml(path) if path.exists() else {}, str(path))
 
 
 def save(profile: Profile, folder: Path | None = None) -> None:
+    """Write the profile to `profile.toml` in the home."""
     write_private((folder or home()) / "profile.toml", tomlkit.dumps(profile.model_dump(exclude_none=True)).encode())

@@ -10,7 +10,10 @@ _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 
 
 def checked(text: str) -> str:
-    """The checksummed address, or a ValueError that quotes nothing that could be a key."""
+    """Return the checksummed form of an address, or raise ValueError.
+
+    Malformed text is never quoted in the error, as it could be a private key pasted by mistake.
+    """
     from eth_utils import is_checksum_address, is_checksum_formatted_address, to_checksum_address
 
     if not PATTERN.fullmatch(text):
@@ -24,5 +27,5 @@ Address = Annotated[str, AfterValidator(checked)]
 
 
 def proxies(host: str) -> dict[str, str]:
-    """The `proxies` of a request to `host`. The proxy that HTTP_PROXY names cannot reach this machine's loopback."""
+    """The `proxies` setting for a request to `host`: loopback is reached directly, whatever HTTP_PROXY says."""
     return {"no_proxy": host} if _LOOPBACK.fullmatch(host) else {}

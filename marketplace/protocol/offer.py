@@ -22,6 +22,7 @@ def _seconds(value: Any) -> Any:
 
 
 def duration_text(seconds: int) -> str:
+    """Write seconds in the largest unit that divides them: 7200 becomes "2h"."""
     unit = max((unit for unit, size in SECONDS.items() if seconds % size == 0), key=SECONDS.__getitem__)
     return f"{seconds // SECONDS[unit]}{unit}"
 
@@ -32,6 +33,8 @@ Seats = Annotated[int, Field(ge=1, le=MAX_SELLERS)]
 
 
 class Offer(Schema):
+    """The buyer's terms as written in a task file, with amounts in whole tokens."""
+
     budget: Decimal = Field(gt=0, description="The most that the sellers earn, in whole tokens.")
     token: str | None = Field(None, description="The ERC-20's address. By default, the profile's.")
     target: float = Field(ge=0, description="The score that earns the whole budget and ends the task.")

@@ -9,6 +9,8 @@ from marketplace.protocol.terms import Phase, Progress, Proposal, Terms
 
 
 class Event(NamedTuple):
+    """A decoded log of the market or the pay channel."""
+
     name: str
     args: Mapping[str, Any]
     block: int
@@ -16,12 +18,16 @@ class Event(NamedTuple):
 
 
 class Seat(NamedTuple):
+    """A seller's place in a task, with its public encryption key and the address that may claim its pay."""
+
     seller: str
     key: bytes
     payee: str
 
 
 class Post(NamedTuple):
+    """A seller's encrypted update: its IPFS name, and the digest of its plaintext."""
+
     file: bytes
     digest: bytes
 
@@ -37,16 +43,16 @@ class PayoutLine(NamedTuple):
 
 @dataclass
 class ProposalWithVotes:
-    """A proposal and its votes. Each voter names its own copy of the files."""
+    """A proposal and the members that voted for it. Each voter stores its own copy of the proposal's files."""
 
     proposer: str
     proposal: Proposal
-    copies: dict[str, bytes]
+    copies: dict[str, bytes]  # by voter, the IPFS name of its `VoterFiles`
 
 
 @dataclass
 class Round:
-    """Round 0 is enrolment, which the opening decision ends."""
+    """One round's posts, proposals and decision. Round 0 is enrolment, which the opening decision ends."""
 
     number: int
     posts: dict[int, Post] = field(default_factory=dict)
@@ -55,12 +61,13 @@ class Round:
 
     @property
     def open_candidates(self) -> list[ProposalWithVotes]:
-        """The motions that can still be endorsed, earliest first: a member's new one replaces its last."""
+        """The proposals that can still be endorsed, earliest first. A member's new one replaces its last."""
         latest = {candidate.proposer: candidate for candidate in self.candidates}
         return [candidate for candidate in self.candidates if latest[candidate.proposer] is candidate]
 
     @property
     def voters(self) -> set[str]:
+        """The members that proposed or endorsed anything in this round."""
         return {member for candidate in self.candidates for member in candidate.copies}
 
     @property
@@ -73,28 +80,31 @@ class Round:
 
     @property
     def seed(self) -> int:
-        """Known to nobody before the last post."""
+        """The round's random seed. It hashes every post, so nobody knows it before the last one."""
         posted = b"".join(self.posts[seat].digest for seat in sorted(self.posts))
         return int.from_bytes(hashlib.sha256(posted).digest()[:7])
 
 
 @dataclass
 class Task:
+    """A task's terms, parties, rounds and payouts, as of one confirmed block."""
+
     id: int
     terms: Terms
     progress: Progress
     now: int  # the time of the last confirmed block
-    budget: int
+    budget: int  # with top-ups
     events: Sequence[Event]
     seats: list[Seat] = field(default_factory=list)
-    members: list[str] = field(default_factory=list)
+    members: list[str] = field(default_factory=list)  # those of the committee that have accepted
     rounds: list[Round] = field(default_factory=lambda: [Round(0)])
     lines: list[PayoutLine] = field(default_factory=list)
     earned: int | None = None  # set when it is settled
-    closed_in: int | None = None  # a block
+    closed_in: int | None = None  # the block in which it was settled or cancelled
 
     @classmethod
     def from_events(cls, events: Sequence[Event], progress: Progress, now: int) -> "Task":
+        """Rebuild a task from all of its events, oldest first, and the contract's `progressOf`."""
         terms = Terms(*events[0].args["terms"])
         task = cls(events[0].args["task"], terms, progress, now, terms.budget, events)
         candidate = None
@@ -114,7 +124,7 @@ class Task:
                     candidate = ProposalWithVotes(args["member"], proposal, {args["member"]: args["copy"]})
                     current.candidates.append(candidate)
                 case "Endorsed":
-                    candidate = next(m for m in reversed(current.candidates) if m.proposer == args["proposer"])
+                    candidate = next(c for c in reversed(current.candidates) if c.proposer == args["proposer"])
                     candidate.copies[args["member"]] = args["copy"]
                 case "Decided":
                     current.decision = candidate
@@ -130,16 +140,19 @@ class Task:
 
     @property
     def phase(self) -> Phase:
+        """The phase at the time of the last confirmed block."""
         return self.progress.phase(self.now)
 
     @property
     def state(self) -> str:
+        """The phase as users see it: one of `terms.STATES`."""
         if self.phase == Phase.CLOSED:
             return "cancelled" if self.earned is None else "settled"
         return self.phase.name.lower()
 
     @property
     def round(self) -> Round:
+        """The current round, which has no decision yet."""
         return self.rounds[-1]
 
     @property
@@ -154,11 +167,15 @@ class Task:
 
     @property
     def unclaimed(self) -> list[PayoutLine]:
+        """The payout lines that still hold money."""
         return [line for line in self.lines if line.amount and line.claimed_to is None]
 
     @property
     def closable_since(self) -> int | None:
-        """From when anyone may settle or cancel it."""
+        """The time from which anyone may settle or cancel the task.
+
+        None while it is under way, and once it is closed.
+        """
         closes_at = self.progress.closes_at
         return {
             Phase.FAILED: closes_at,
@@ -167,23 +184,25 @@ class Task:
         }.get(self.phase)
 
     def seat_of(self, seller: str) -> int | None:
+        """The number of a seller's seat, or None if it has not joined."""
         return next((index for index, seat in enumerate(self.seats) if seat.seller == seller), None)
 
     def drawn(self, number: int) -> list[int]:
-        """The seats drawn in a round."""
+        """The seats that were picked to train in round `number`."""
         progress = self.progress
         then = progress._replace(first_drawn=progress.first_drawn - (progress.round - number) * progress.per_round)
         return [seat for seat in range(progress.seats) if number and then.draws(seat)]
 
     def voting_order(self) -> list[str]:
-        """The members in the order in which they are expected to act now.
+        """The members in the order in which they are expected to vote in the current round.
 
-        Only a quorum votes, which saves gas, so the order turns each round. Who missed its turn waits at the back.
+        Only a quorum votes, which saves gas, so the order rotates each round. A member that missed its turn, or voted
+        only for losing proposals, goes to the back until it next votes for what is decided.
         """
-        benched: set[str] = set()
+        demoted: set[str] = set()
         order: list[str] = []
         for played in self.rounds:
             turn = played.number % max(len(self.members), 1)
-            order = sorted(self.members[turn:] + self.members[:turn], key=benched.__contains__)
-            benched = benched.union(order[: self.terms.quorum], played.faulty) - (played.voters - played.faulty)
+            order = sorted(self.members[turn:] + self.members[:turn], key=demoted.__contains__)
+            demoted = demoted.union(order[: self.terms.quorum], played.faulty) - (played.voters - played.faulty)
         return order

@@ -17,7 +17,7 @@ COUNTS = ("drawn", "delivered", "decisions", "votes", "faulty")
 
 
 def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
-    """Until the task is settled, each seller's `tokens` are what the last decision would pay."""
+    """Who gets what from a task. Until it is settled, a seller's `tokens` are what the last decision would pay."""
     seats, last = len(task.seats), task.decisions[-1].proposal if task.decisions else None
     pay, points = settlement.current_pay(task), last.seat_points if last and last.points else [0] * seats
     verdict = verdict_of(task_files, task, task.rounds[-2]) if last else None
@@ -51,15 +51,15 @@ def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
 
 
 def earnings(market: Market, account: str) -> list[dict[str, Any]]:
-    """One record for each task that the account has a part in."""
+    """What an account has earned, spent and claimed: one record for each task that it has a part in."""
     now = tip.timestamp if (tip := market.index.tip) else 0
-    records = [_recalled(market, number, account, now) for number in market.index.tasks_of(account)]
+    records = [_cached_earning(market, number, account, now) for number in market.index.tasks_of(account)]
     tokens = {address: token_record(market.chain, address) for address in {record["token"] for record in records}}
     return [record | {"token": tokens[record["token"]]} for record in records]
 
 
 def history(market: Market, account: str) -> dict[str, Any]:
-    """Amounts are added up by token, and conduct by role. The newest task comes first."""
+    """An account's tasks, newest first, with its amounts totalled by token and its conduct by role."""
     records = earnings(market, account)[::-1]
     amounts: dict[str, Counter[str]] = defaultdict(Counter)
     roles: dict[str, Counter[str]] = defaultdict(Counter)
@@ -81,8 +81,8 @@ def _share_stderr(share: float, statement: Statement | None) -> float | None:
     return min(share * statement.stderr / statement.value, 1.0) if statement and statement.value > 0 else None
 
 
-def _recalled(market: Market, number: int, account: str, now: int) -> dict[str, Any]:
-    """A record is kept until the task has another event, or its deadline passes."""
+def _cached_earning(market: Market, number: int, account: str, now: int) -> dict[str, Any]:
+    """An account's record for one task, cached until the task has another event or its deadline passes."""
     name, revision = f"earning/3/{account}/{number}", market.index.revision(number)
     made_at, until, record = json.loads(market.index.recall(name) or "[null, null, null]")
     if made_at != revision or (until is not None and now >= until):
@@ -113,7 +113,7 @@ def _earning(market: Market, task: Task, account: str) -> dict[str, Any]:
 
 
 def _as_seller(task: Task, account: str, seats: set[int]) -> dict[str, Any]:
-    """The round under way counts only once it is delivered."""
+    """A seller's pay and attendance. The current round counts as drawn only once its update is posted."""
     elsewhere = {"paid_to": next((task.seats[s].payee for s in seats if task.seats[s].payee != account), None)}
     if not task.decisions:
         return elsewhere

@@ -24,7 +24,7 @@ T = TypeVar("T")
 def listing(
     task_files: TaskFiles, *, state: str | None = None, limit: int = 20, before: int | None = None
 ) -> list[Any]:
-    """The newest tasks first, from the one numbered just under `before`."""
+    """Summaries of up to `limit` tasks, newest first. `before` keeps only those with a lower number."""
     market = task_files.market
     end = min(before or 2**63, market.index.count() + 1)
     numbers: Any = range(end - 1, 0, -1)
@@ -36,11 +36,13 @@ def listing(
 
 
 def summaries(task_files: TaskFiles, tasks: Iterable[Task]) -> list[dict[str, Any]]:
+    """The `summary` of each task, with their manifests fetched in parallel."""
     with ThreadPoolExecutor(16) as threads:  # a manifest that nobody hosts costs a wait
         return list(threads.map(lambda task: summary(task_files, task), tasks))
 
 
 def summary(task_files: TaskFiles, task: Task) -> dict[str, Any]:
+    """A task's row in a list. The fields that come from its manifest are None if that cannot be read."""
     terms, decisions, manifest = task.terms, task.decisions, manifest_of(task_files, task)
     return {
         "id": task.id,
@@ -65,6 +67,7 @@ def summary(task_files: TaskFiles, task: Task) -> dict[str, Any]:
 
 
 def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
+    """A task's summary, with its terms, its parties and a record of each round."""
     terms, manifest = task.terms, manifest_of(task_files, task)
     spec = manifest.spec if manifest else None
     under_way = task.phase in (Phase.TRAINING, Phase.DECIDING, Phase.OVERDUE)
@@ -97,6 +100,7 @@ def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
 
 
 def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, Any]:
+    """One round's scores, draw, posts and votes."""
     (score, left_out), decision = _outcome(task_files, task, played), played.decision
     return {
         "round": played.number,
@@ -115,6 +119,7 @@ def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, 
 
 
 def waiting_for(task: Task) -> str:
+    """What must happen next for the task to move on, in words that follow "waiting for"."""
     terms, progress, number = task.terms, task.progress, task.round.number
     match task.phase:
         case Phase.ENROLLING:
@@ -134,7 +139,11 @@ def waiting_for(task: Task) -> str:
 
 
 def token_record(chain: Chain, address: str) -> dict[str, Any]:
-    """Anyone may publish with a token whose code fails when asked its name. That must not hide the other tasks."""
+    """A token's address, symbol and decimals.
+
+    Anyone may publish with a token whose code fails when asked for these. It is shown in base units, so that it cannot
+    break the list of tasks.
+    """
     try:
         return Token.at(chain, address)._asdict()
     except NodeError:
@@ -142,10 +151,12 @@ def token_record(chain: Chain, address: str) -> dict[str, Any]:
 
 
 def manifest_of(task_files: TaskFiles, task: Task) -> Manifest | None:
+    """A task's manifest, or None if it cannot be read."""
     return _if_readable(lambda: task_files.manifest(task))
 
 
 def verdict_of(task_files: TaskFiles, task: Task, played: Round) -> Verdict | None:
+    """The verdict that decided a round, or None if there is none or it cannot be read."""
     decision = played.decision
     return _if_readable(lambda: task_files.report(task, decision).verdict) if decision else None
 
@@ -158,7 +169,7 @@ def _if_readable(read: Callable[[], T]) -> T | None:
 
 
 def _outcome(task_files: TaskFiles, task: Task, played: Round) -> tuple[float | None, list[Any]]:
-    """A round's score, and the seats that it left out with the reasons. They are kept, as a report can be megabytes."""
+    """A round's score, and the seats that it left out with the reasons. Cached, as a report can be megabytes."""
     if played.decision is None:
         return None, []
     index, name = task_files.market.index, f"outcome/1/{played.decision.proposal.report.hex()}"

@@ -1,4 +1,8 @@
-"""Replaying a task. Votes, price and payouts take the chain alone, reports take IPFS, and the rest a member's key."""
+"""Auditing a task.
+
+Checking votes, price and payouts needs only the chain. Checking reports needs IPFS too, and replaying the decisions
+needs the key of a member of the committee.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,6 +25,8 @@ FETCH_TIME = 600
 
 
 class Check(NamedTuple):
+    """The result of one check: it holds, it fails, or it could not be made."""
+
     round: int | None  # 0 is the opening decision, and None the closing of the task
     check: str
     result: str
@@ -28,7 +34,10 @@ class Check(NamedTuple):
 
 
 def audit(task_files: TaskFiles, task: Task, key: PrivateKey | None = None, device: str = "cpu") -> dict[str, Any]:
-    """`key` is that of a member of the task's committee."""
+    """Check every decision and the payouts of a task, and return the findings as JSON.
+
+    Given the `key` of a member of its committee, this also works each decision out again from the updates.
+    """
     replay = Replay(task_files, task, key, device) if key else None
     checks = list(_checks(task_files, task, replay))
     failure = next((check for check in checks if check.result == FAILS), None)
@@ -60,6 +69,7 @@ def _checks(task_files: TaskFiles, task: Task, replay: "Replay | None") -> Itera
 
 
 def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fault: Callable[[], str | None]) -> Check:
+    """Run `fault`, which returns what is wrong or None. An outage, or files past their time, leave it unchecked."""
     try:
         reason = fault()
     except Missing as error:
@@ -75,7 +85,7 @@ def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fau
 
 def _votes_fault(task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     if strangers := decision.copies.keys() - set(task.members):
-        return f"{min(strangers)} voted and is no member"
+        return f"{min(strangers)} voted but is not a member of the committee"
     if len(decision.copies) < task.terms.quorum:
         return f"it has {len(decision.copies)} of the {task.terms.quorum} votes needed"
     if undrawn := played.posts.keys() - set(task.drawn(played.number)):
@@ -84,13 +94,13 @@ def _votes_fault(task: Task, played: Round, decision: ProposalWithVotes) -> str 
 
 
 def _report_fault(task_files: TaskFiles, task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
-    """The library hands out a report only if its digest, best score and points are those on chain."""
+    """Check a report against the round's draw and posts. `TaskFiles.report` has checked it against the vote."""
     found = task_files.report(task, decision)
     verdict, drawn = found.verdict, set(task.drawn(played.number))
     if unposted := verdict.coefficients.keys() - played.posts.keys():
         return f"it uses an update of seat {min(unposted)}, which posted none"
     if odd := (verdict.refusals.keys() | played.posts.keys()) ^ drawn:
-        return f"it does not account for seat {min(odd)} as the draw and the posts do"
+        return f"what it says of seat {min(odd)} does not match who was drawn and who posted"
     if not played.number:
         return None
     served = {seat for earlier in task.rounds[: played.number + 1] for seat in earlier.posts}
@@ -120,7 +130,7 @@ def _payouts_fault(task: Task) -> str | None:
 
 
 class Replay:
-    """Judges each decision as a member does before it endorses one."""
+    """Works out each decision again, as a member does before it endorses one."""
 
     def __init__(self, task_files: TaskFiles, task: Task, key: PrivateKey, device: str) -> None:
         self.doubts: list[str] = []
@@ -128,13 +138,14 @@ class Replay:
         self._verifier: Verifier | None = None
 
     def round(self, played: Round, decision: ProposalWithVotes) -> str | None:
+        """Replay the next decision, and return what is wrong with it, or None."""
         from marketplace.roles.aggregator.verifier import Verifier
 
         task = self._task
         verifier = self._verifier = self._verifier or Verifier(self._task_files, task, self._key, self._device)
         if objection := verifier.objection(task, played, decision):
             return objection
-        # Only now, for what is readable today proves nothing: a seller may have kept its file from the voters.
+        # An update that was left out but is readable now is only a doubt: its seller may have hidden it at the time.
         inbox, refusals = verifier.inbox(task, played), self._task_files.report(task, decision).verdict.refusals
         if refusals.keys() & played.posts.keys():
             inbox.gather(FETCH_TIME, patient=False)

@@ -26,8 +26,8 @@ log = logging.getLogger("fedmarket")
 
 NEVER = math.inf
 THREADS = 32
-LONGEST_RETRY = 30
-LEISURE = 2  # seconds within which it looks at unhurried events all the same
+LONGEST_RETRY = 30  # seconds between tries of a step that keeps failing
+UNHURRIED_DELAY = 2  # seconds for which a step is put off after an `unhurried` event
 CONFIRMATION_PATIENCE = 120  # seconds after which a transaction that the market does not show counts as dropped
 
 
@@ -37,7 +37,7 @@ class Declined(InputError):
 
 @contextmanager
 def declining() -> Iterator[None]:
-    """What is wrong with a task's files declines it for good. What cannot be reached is tried again."""
+    """Turn an InputError into Declined, which is final. Unavailable passes through, so that the step is retried."""
     try:
         yield
     except Unavailable:
@@ -48,6 +48,8 @@ def declining() -> Iterator[None]:
 
 @dataclass
 class TaskWatch:
+    """What the daemon's loop tracks for one task, to know when its next step is due."""
+
     revision: int | None = None
     busy: bool = False
     wake_at: float = NEVER  # by the market's clock
@@ -55,33 +57,32 @@ class TaskWatch:
     stepped_at: float = 0
     failures: int = 0
     problem: str = ""
-    declined: bytes | None = None  # the manifest, since a reorganisation can give the number to another task
+    declined: bytes | None = None  # the declined task's manifest, as a reorganisation can reuse its number
 
 
 class Daemon(ABC):
-    enrolment: str  # the event by which this role takes part
-    unhurried: frozenset[str] = frozenset()  # events that ask nothing of this role at once
+    """Watches a market, enrols in tasks, works on them, closes them and claims. A subclass supplies the role."""
+
+    enrolment: str  # the name of the event that shows this role's enrolment in a task
+    unhurried: frozenset[str] = frozenset()  # events to which this role need not react at once
 
     def __init__(self, session: Session, pay_to: str | None = None) -> None:
-        self.session, self.market, self.task_files, self.address = (
-            session,
-            session.market,
-            session.task_files,
-            session.address,
-        )
+        self.session, self.address = session, session.address
+        self.market, self.task_files = session.market, session.task_files
         self._pay_to = keystore.address_of(pay_to, self.market.chain.folder) if pay_to else None
         if self._pay_to:
             check_recipient(self.market, self.market.chain.profile.token, self._pay_to)
         self._name = f"{self.enrolment}/{self.address}"
         self._watches: dict[int, TaskWatch] = {}
-        self._stirred, self._stopped = threading.Event(), threading.Event()
+        self._woken, self._stopped = threading.Event(), threading.Event()
 
     @abstractmethod
-    def takes_part(self, task: Task) -> bool: ...
+    def takes_part(self, task: Task) -> bool:
+        """Whether this account has enrolled in the task."""
 
     @abstractmethod
     def enrol(self, task: Task) -> None:
-        """Take part in an enrolling task, or raise why not."""
+        """Take part in a task that is enrolling, or raise Declined with the reason."""
 
     @abstractmethod
     def work(self, task: Task) -> float:
@@ -89,28 +90,29 @@ class Daemon(ABC):
 
     @abstractmethod
     def rank(self, task: Task) -> int:
-        """How many others get their chance to close the task first."""
+        """This account's place in the queue to close the task. Parties take turns so that only one pays the gas."""
 
     @abstractmethod
     def forget(self, task: Task) -> None:
-        """Let go of what was held for a task that has ended."""
+        """Drop what is held in memory or on disk for a task that has ended or was declined."""
 
     def tasks(self) -> list[int]:
+        """The numbers of the tasks to watch."""
         return self.market.index.pending(self._name, self.address, self.enrolment)
 
     def release(self, task: Task) -> None:
-        """Unpin a task's files, once their time is over."""
+        """Unpin a task's files, once the time for which they must be kept is over."""
         self.task_files.release(task)
 
     def run(self) -> None:
-        """Serve until `stop`."""
+        """Poll the chain and start the steps that are due, until `stop` is called."""
         shortest, longest = (0.05, 1.0) if self.market.development else (1.0, 4.0)
         problem, tip, count, changed_at = "", None, 0, time.monotonic()
         with ThreadPoolExecutor(THREADS) as threads:
             while not self._stopped.is_set():
-                stirred = self._stirred.is_set()
-                self._stirred.clear()
-                pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # a quiet chain is asked less
+                woken = self._woken.is_set()
+                self._woken.clear()
+                pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # poll a quiet chain less
                 try:
                     if tip is None:
                         self.session.catch_up()
@@ -118,18 +120,21 @@ class Daemon(ABC):
                     sent = count != (count := self.session.sent)
                     if changed := tip != (tip := self.market.refresh(0 if sent else pause)):
                         changed_at = time.monotonic()
-                    if changed or stirred or problem or self.market.clock() >= self._next_wake():
+                    if changed or woken or problem or self.market.clock() >= self._next_wake():
                         self._dispatch(threads)
                     problem = ""
                 except InputError as error:
                     if problem != (problem := str(error)):
                         log.warning("%s", problem)
                 working = self._watches and all(watch.busy for watch in self._watches.values())
-                self._stirred.wait(longest if working else pause if problem else pause / 5)  # a step's end stirs it
+                self._woken.wait(
+                    longest if working else pause if problem else pause / 5
+                )  # a finished step ends the wait
 
     def stop(self) -> None:
+        """Make `run` return once the steps under way have ended. Any thread may call this."""
         self._stopped.set()
-        self._stirred.set()
+        self._woken.set()
 
     def _next_wake(self) -> float:
         return min((watch.wake_at for watch in self._watches.values() if not watch.busy), default=NEVER)
@@ -139,6 +144,7 @@ class Daemon(ABC):
         return bool(news) and news <= self.unhurried
 
     def _dispatch(self, threads: ThreadPoolExecutor) -> None:
+        """Start a step for each task that has new events or whose time to wake has come."""
         index, now = self.market.index, self.market.clock()
         pending = self.tasks()
         self._watches = {n: watch for n, watch in self._watches.items() if watch.busy} | {
@@ -148,7 +154,7 @@ class Daemon(ABC):
             watch, tip, revision = self._watches[number], index.tip, index.revision(number)
             unconfirmed = tip and tip.number < watch.after_block and now < watch.stepped_at + CONFIRMATION_PATIENCE
             if not watch.busy and watch.revision not in (None, revision) and self._can_wait(number, watch):
-                watch.revision, watch.wake_at = revision, min(watch.wake_at, now + LEISURE)
+                watch.revision, watch.wake_at = revision, min(watch.wake_at, now + UNHURRIED_DELAY)
             # A transaction's block can be confirmed with nothing changed, if a reorganisation dropped it.
             unchanged = watch.revision == revision and now < watch.wake_at and not watch.after_block
             if watch.busy or unconfirmed or unchanged or revision is None:
@@ -157,6 +163,7 @@ class Daemon(ABC):
             threads.submit(self._attempt, number, watch)
 
     def _attempt(self, number: int, watch: TaskWatch) -> None:
+        """Run one step, and schedule the next. After a failure, the wait doubles each time."""
         sent, wake_at, deadline = self.session.sent, NEVER, None
         try:
             task = self.market.pass_deadline(self.market.task(number))
@@ -173,9 +180,10 @@ class Daemon(ABC):
             watch.after_block, wake_at = self.session.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
         watch.wake_at = min(wake_at, max(deadline, watch.stepped_at + 1) if deadline else NEVER)
         watch.busy = False
-        self._stirred.set()
+        self._woken.set()
 
     def _step(self, task: Task, watch: TaskWatch) -> float:
+        """Enrol, work, close or claim, as the task's phase asks. Returns when to look again."""
         if not self.takes_part(task):
             if task.phase != Phase.ENROLLING:
                 self._finish(task)
@@ -201,6 +209,7 @@ class Daemon(ABC):
             log.info("task %d: declined: %s", task.id, reason)
 
     def collect(self, task: Task) -> float:
+        """Claim from a closed task, and later release its files. Returns when to look again."""
         self.forget(task)
         if unclaimed_lines(task, self.address):
             amount = self.session.claim(task, self._pay_to)
@@ -218,5 +227,8 @@ class Daemon(ABC):
 
 
 def turn_seconds(task: Task) -> float:
-    """How long a party waits for the one before it, in seconds. All the members' turns fit a quarter of the time."""
+    """How long a party waits for the one before it to act.
+
+    The whole committee's turns fit in a quarter of `decide_time`.
+    """
     return min(task.terms.decide_time / (4 * len(task.terms.committee)), 300)

@@ -10,8 +10,13 @@ ANYONE = "anyone"
 
 
 class Trust:
+    """A set of trusted addresses, to be tested with `in`."""
+
     def __init__(self, names: Sequence[str], chain: Chain, whom: str) -> None:
-        """`names` are addresses, accounts' names or "anyone". On a devnet, none means the devnet's own accounts."""
+        """`names` are addresses, accounts' names or "anyone". On a devnet, an empty list means the devnet's accounts.
+
+        `whom` is the role that they play, for the error message.
+        """
         self.anyone = ANYONE in names
         self._addresses = {keystore.address_of(name, chain.folder) for name in names if name != ANYONE}
         if not names and chain.profile.devnet:

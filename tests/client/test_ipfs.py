@@ -121,7 +121,7 @@ def test_a_pinning_service_takes_and_releases_a_file(ipfs, kubo, http_server):
 
 @pytest.mark.parametrize("api", ["", "127.0.0.1:5001", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "/ip4/x"])
 def test_a_malformed_api_is_refused(api):
-    with pytest.raises(InputError, match="no URL or multiaddr"):
+    with pytest.raises(InputError, match="neither a URL nor a multiaddr"):
         Storage(api)
 
 

@@ -189,6 +189,6 @@ def test_an_account_without_a_password_signs_on_development_chains_only(tmp_path
     request.addfinalizer(node.stop)
     node.start()
     user = funded(node, tmp_path)
-    with pytest.raises(InputError, match="chain 1 is no devnet"):
+    with pytest.raises(InputError, match="chain 1 is not a devnet"):
         Wallet(Chain(Profile(rpc=node.url), tmp_path), user.account).send(Call(SPENDER, b"", "pay", value=1))
     assert sent(user) == 0

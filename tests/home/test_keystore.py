@@ -87,7 +87,7 @@ def test_a_key_on_the_command_line_is_refused_and_not_repeated(arguments):
         ("x" * 20_000, "at most 16,384 bytes"),
         (keystore("another password"), "wrong password"),
         (keystore(version=1), "neither"),
-        (keystore(address="11" * 20), "not its address's"),
+        (keystore(address="11" * 20), "does not match its address"),
         (keystore(crypto={"kdfparams": {"n": 2**30, "r": 8, "p": 1, "dklen": 32}}), "too long to unlock"),
         (keystore(crypto={"kdfparams": {"c": float("inf"), "dklen": 32}}), "neither"),
     ],

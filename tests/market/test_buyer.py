@@ -119,7 +119,7 @@ def test_a_bad_task_file_is_refused_before_anything_is_sent(trade, market, words
         ("task publish task.toml --account buyer --rpc {dead}", "does not answer"),
         ("task publish task.toml --account buyer --ipfs {dead}", "IPFS does not answer"),
         ("task publish task.toml --account buyer --chain-id 5", "not chain 5"),
-        ("task publish task.toml --account buyer --market {token}", "is no market"),
+        ("task publish task.toml --account buyer --market {token}", "is not a market"),
         ("task show 999999", "no task 999999"),
         ("task show 99999999999999999999999", "no task"),
         ("task show one", "TASK"),

@@ -99,7 +99,7 @@ def test_a_seat_keeps_the_rows_and_the_privacy_that_it_joined_with(idle):
     task = idle.task(idle.publish())
     seller(private).enrol(task)
     assert seller(bare, private)._chosen(task).privacy.epsilon == 100
-    with pytest.raises(InputError, match="no longer served"):
+    with pytest.raises(InputError, match="other settings than when"):
         seller(bare)._chosen(task)
 
 

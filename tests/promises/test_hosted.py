@@ -93,5 +93,5 @@ def test_a_wrong_chain_id_or_contract_address_is_refused(module_rig, command):
     words = [*command.split(), "--account", MEMBERS[0]]
     assert "not chain 1;" in rig.refusal(*words, "--chain-id", 1)
     for address in (rig.address["buyer"], rig.devnet.profile.token, rig.market.channel.address):
-        assert "is no market" in rig.refusal(*words, "--market", address)
+        assert "is not a market" in rig.refusal(*words, "--market", address)
     assert not rig.sent()

@@ -19,7 +19,10 @@ from trainer.valuation import cluster
 
 @dataclass(frozen=True)
 class Conditions:
-    """Amounts are in whole tokens. A buyer can make a task too heavy to decide in time, so it must be trusted."""
+    """Which tasks an aggregator accepts. Amounts are in whole tokens.
+
+    Buyers must be trusted, because one could make a task too heavy to decide in time and so cost the member its bond.
+    """
 
     buyers: Trust
     least_fee: Decimal = Decimal(0)
@@ -27,6 +30,8 @@ class Conditions:
 
 
 class Aggregator(Daemon):
+    """A committee member: it accepts the tasks that name it, and votes on each of their rounds."""
+
     enrolment = "Accepted"
 
     def __init__(
@@ -39,15 +44,17 @@ class Aggregator(Daemon):
         scheduler: str | None = None,
     ) -> None:
         super().__init__(session, pay_to)
-        if scheduler:  # now, and not once a bond depends on it
+        if scheduler:  # a wrong address must fail now, before a bond is at stake
             cluster.connect(scheduler).close()
         self._conditions, self._device, self._scheduler = conditions, device, scheduler
         self._voters: dict[int, Voter] = {}
 
     def takes_part(self, task: Task) -> bool:
+        """Whether this account has accepted the task."""
         return self.address in task.members
 
     def enrol(self, task: Task) -> None:
+        """If the task names this member, check its terms and goal, pin its files, and accept with the bond."""
         terms = task.terms
         if self.address not in terms.committee:
             return
@@ -62,12 +69,15 @@ class Aggregator(Daemon):
         log.info("task %d: accepted", task.id)
 
     def work(self, task: Task) -> float:
+        """Vote if a vote is due, and return when to look again."""
         return NEVER if task.phase == Phase.ENROLLING else self._voter(task).step(task)
 
     def rank(self, task: Task) -> int:
+        """Members get their turn to close a task in the order in which they vote."""
         return task.voting_order().index(self.address)
 
     def forget(self, task: Task) -> None:
+        """Drop the task's models and updates from memory."""
         self._voters.pop(task.id, None)
 
     def _check_terms(self, task: Task) -> None:

@@ -8,7 +8,7 @@ from trainer.task.checkpoint import Checkpoint
 
 
 def fetch(session: Session, task: Task) -> Checkpoint:
-    """The best model of the last decision. Its sellers and members may read it too."""
+    """Download the best model of the last decision, if it is paid for. The task's sellers and members may do so too."""
     if session.address not in (task.terms.buyer, *task.terms.committee, *(seat.seller for seat in task.seats)):
         raise InputError(f"{session.account.name} has no part in task {task.id}; pass the --account of its buyer")
     if not settlement.earned(task):

@@ -29,14 +29,14 @@ DIGEST_BYTES = 32
 
 
 class JoinedData(Schema):
-    """The data set with which a seat was taken, so that a later edit of the policy cannot put other data in."""
+    """The data set with which a seat was taken. It is saved so that a later edit of the policy cannot swap it."""
 
     version: Literal[1] = 1
     data: DataSet
 
 
 class SeatContext(NamedTuple):
-    """What a seat needs in every round."""
+    """What a seller loads once for a task and uses in every round."""
 
     opening: Proposal
     data: DataSet
@@ -45,6 +45,8 @@ class SeatContext(NamedTuple):
 
 
 class Seller(Daemon):
+    """A data owner: it joins the tasks that its policy allows, and trains and posts whenever its seat is drawn."""
+
     enrolment = "Joined"
     unhurried = frozenset({"Joined", "Accepted", "Posted", "Proposed", "Endorsed", "Claimed"})
     higas = False  # which kind of task it joins
@@ -63,9 +65,11 @@ class Seller(Daemon):
         self._contexts: dict[int, SeatContext] = {}
 
     def takes_part(self, task: Task) -> bool:
+        """Whether this account has a seat in the task."""
         return task.seat_of(self.address) is not None
 
     def enrol(self, task: Task) -> None:
+        """Check the task against the policy, choose a data set for it, and join with the stake."""
         terms = task.terms
         if len(task.seats) == terms.max_sellers:
             raise Declined("every seat is taken")
@@ -82,10 +86,11 @@ class Seller(Daemon):
         log.info("task %d: joined with %s", task.id, self._chosen(task).label)
 
     def work(self, task: Task) -> float:
+        """If this seat is drawn and has not posted yet, train, upload the encrypted update and post it."""
         seat, number = task.seat_of(self.address), task.round.number
         if task.phase != Phase.TRAINING or seat is None or seat in task.round.posts or not task.progress.draws(seat):
             return NEVER
-        # Named after the decision that it builds on. After a crash the same ciphertext is sent, not a second update.
+        # The saved update is named after the decision that it builds on, so a restart sends the same one.
         outbox = self._folder(task) / f"{number}-{task.decisions[-1].proposal.report.hex()}.update"
         if not outbox.exists() and not self._train(task, outbox):
             log.warning("task %d: round %d is skipped, as the privacy budget is spent", task.id, number)
@@ -97,20 +102,24 @@ class Seller(Daemon):
         return NEVER
 
     def payee(self, task: Task) -> str:
-        """Who alone can claim the seat's pay. The zero address means this account."""
+        """The only address that can claim the seat's pay. The zero address stands for this account."""
         return ZERO_ADDRESS
 
     def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
+        """Train the round's model on this seller's examples, and return the update."""
         return update.train(model, examples, seed=seed, device=self._device, privacy=privacy)
 
     def rank(self, task: Task) -> int:
+        """Sellers get their turn to close a task after all the members, in the order of their seats."""
         return len(task.members) + (task.seat_of(self.address) or 0)
 
     def forget(self, task: Task) -> None:
+        """Drop the task's loaded data, and delete its saved choice of data and its last update."""
         self._contexts.pop(task.id, None)
         shutil.rmtree(self._folder(task), ignore_errors=True)
 
     def release(self, task: Task) -> None:
+        """Unpin the task's files here, on the `upload_to` node and at the pinning service."""
         super().release(task)
         pin = self.task_files.pin_name(task.terms)
         if self._remote:
@@ -133,14 +142,16 @@ class Seller(Daemon):
 
     def _chosen(self, task: Task) -> DataSet:
         path = self._folder(task) / "choice.json"
-        if not path.exists():  # a new machine
+        if not path.exists():  # the seat was taken from another machine
             self._task_filter.check_terms(task)
             self._choose(task)
         joined = JoinedData.parse(path.read_bytes(), str(path)).data
         for candidate in self._policy.data:
             if candidate.identity == joined.identity:
                 return candidate
-        raise InputError(f"{joined.path} is no longer served as when it was joined; restore that, or delete {path}")
+        raise InputError(
+            f"{joined.path} has other settings than when the task was joined; restore them, or delete {path}"
+        )
 
     def _context(self, task: Task) -> SeatContext:
         context, opening = self._contexts.get(task.id), task.decisions[0].proposal
@@ -151,17 +162,18 @@ class Seller(Daemon):
         return context
 
     def _train(self, task: Task, outbox: Path) -> bool:
+        """Train, and save the digest and the encrypted update in `outbox`. False if the privacy budget is spent."""
         context, key = self._context(task), self.session.account.box_key
         model = self.task_files.model(task, key, context.initial)
         cost = context.data, model.spec.training, len(context.examples)
         if not self._ledger.allows(*cost):
             return False
         label = self.task_files.labels.update(task.id, task.round.number, self.address)
-        # Secret, and the same after a crash. Private training ignores it, and draws fresh noise.
+        # The seed is secret, and the same after a crash. Private training ignores it and draws fresh noise.
         seed = int.from_bytes(hmac.digest(bytes(key), f"{label}/{outbox.name}".encode(), "sha256")[:7])
         payload = self.train(task, model, context.examples, seed, context.data.privacy).dumps()
         sealed = envelope.seal(label, payload, self.market.committee_keys(task))
-        if not self._ledger.spend(*cost):  # another task took the rest meanwhile
+        if not self._ledger.spend(*cost):  # another task spent the rest of the privacy budget meanwhile
             return False
         for older in outbox.parent.glob("*.update"):
             older.unlink()
@@ -169,7 +181,7 @@ class Seller(Daemon):
         return True
 
     def _upload(self, task: Task, sealed: bytes) -> bytes:
-        """Returns once the update is where the committee can get it."""
+        """Store an update where the committee can get it, and return its IPFS name."""
         pin, storage = self.task_files.pin_name(task.terms), self._remote or self.task_files.storage
         file = storage.put(sealed, pin)
         if self._remote and not storage.holds(file):

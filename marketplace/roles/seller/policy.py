@@ -14,29 +14,32 @@ from trainer.training.privacy import Privacy
 
 
 class DataSet(Source):
-    name: str | None = Field(None, max_length=100)  # its privacy budget is kept under this; by default, the file's
+    """A file that a seller trains on, with how to read it and the differential privacy to apply."""
+
+    name: str | None = Field(None, max_length=100)  # keys its privacy budget; by default, the file's name
     privacy: Privacy | None = None
 
     @property
     def label(self) -> str:
+        """The name that logs and the privacy ledger use."""
         return self.name or self.path.name
 
     @property
     def identity(self) -> bytes:
-        """Equal for the same rows under the same protection, from whichever folder the daemon starts."""
+        """The settings with paths made absolute, as bytes that compare equal from any working folder."""
         paths = {"path": self.path.resolve(), "labels": self.labels and self.labels.resolve(), "name": self.label}
         return self.model_copy(update=paths).model_dump_json(exclude_defaults=True).encode()
 
 
 class Policy(Schema):
-    """Amounts are in whole tokens."""
+    """A seller's data, and its conditions for joining a task. Amounts are in whole tokens."""
 
     version: Literal[1] = 1
     buyers: tuple[str, ...] = ()
     aggregators: tuple[str, ...] = ()
-    tokens: tuple[str, ...] = ()  # none means any that a trusted buyer picks
+    tokens: tuple[str, ...] = ()  # empty means any token that a trusted buyer picks
     least_pay: Decimal = Field(Decimal(0), ge=0)  # the guaranteed part of the budget, divided by the seats
-    least_sellers: int = Field(3, ge=1)  # a round; with fewer, the average gives an update away
+    least_sellers: int = Field(3, ge=1)  # in a round; with fewer, the average reveals a single update
     max_stake: Decimal = Field(Decimal(0), ge=0)
     max_fee_gwei: float | None = Field(None, gt=0)
     max_parameters: int = Field(50_000_000, ge=1)
@@ -55,7 +58,7 @@ class Policy(Schema):
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        """Paths in the file are relative to it."""
+        """Read a policy file. Paths in it are relative to its folder."""
         policy = cls.parse(read_toml(path), str(path))
 
         def placed(data: DataSet) -> DataSet:

@@ -19,6 +19,8 @@ TIME_MARGIN = 2  # a round must last this many times what training takes, to lea
 
 
 class TaskFilter:
+    """Applies a seller's policy to tasks."""
+
     def __init__(self, market: Market, policy: Policy, ledger: PrivacyLedger, device: str) -> None:
         self._market, self._policy, self._ledger, self._device = market, policy, ledger, device
         self._buyers = Trust(policy.buyers, market.chain, "buyer")
@@ -26,6 +28,7 @@ class TaskFilter:
         self._tokens = {keystore.address_of(token) for token in policy.tokens}
 
     def check_terms(self, task: Task) -> None:
+        """Raise Declined unless the task's parties, token, stake and pay suit the policy. This reads no files."""
         terms, policy = task.terms, self._policy
         if terms.buyer not in self._buyers:
             raise Declined(f"its buyer {terms.buyer} is not trusted; add it to buyers, or with --trust")
@@ -44,7 +47,10 @@ class TaskFilter:
             raise Declined(f"it guarantees {token.text(pay)} a seat, under least_pay of {policy.least_pay}")
 
     def choose(self, task: Task, spec: Spec) -> DataSet:
-        """The first data set that fits."""
+        """The first data set that fits the task's model, time limit and privacy budget.
+
+        Raises Declined if none does.
+        """
         if spec.graph.parameters > self._policy.max_parameters:
             raise Declined(f"its model has {spec.graph.parameters:,} parameters, over max_parameters")
         reasons = []

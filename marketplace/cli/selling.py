@@ -29,7 +29,7 @@ def open_seller(
     stored = Policy.from_file(policy_file) if policy_file else Policy()
     given = {name: value for name, value in settings.items() if value is not None}
     given |= {"buyers": stored.buyers + trust, "aggregators": stored.aggregators + trust}
-    given["data"] = (*stored.data, *(DataSet.parse(reading | {"path": path}, "the options") for path in paths))
+    given["data"] = (*stored.data, *(DataSet.from_options(path, reading) for path in paths))
     policy = Policy.parse(dict(stored) | given, "the options")
     if policy.max_fee_gwei:
         named = "max_fee_gwei" in profile.model_fields_set

@@ -10,9 +10,9 @@ import torch
 from click.testing import CliRunner
 
 from marketplace.cli import fedmarket
-from marketplace.cli.reading import OPTIONS
 from trainer.base.errors import InputError
-from trainer.data.source import Reading
+from trainer.data.options import OPTIONS
+from trainer.data.source import ReadingOptions
 from trainer.task.bundle import ValidationBundle
 
 TABLE = "id,a,colour,y\n1,1.5,red,=no\n2,2.5,blue,yes\n3,,red,yes\n4,5,red,\n"
@@ -62,7 +62,7 @@ def fetched(save):
 
 
 def test_every_reading_setting_has_an_option():
-    assert OPTIONS.keys() == Reading.model_fields.keys()
+    assert OPTIONS.keys() == ReadingOptions.model_fields.keys()
 
 
 def test_check(save):

@@ -14,7 +14,8 @@ import numpy as np
 
 from trainer.base.errors import InputError
 from trainer.data import limits
-from trainer.data.source import Source, setting
+from trainer.data.options import spell_option
+from trainer.data.source import Source
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -58,7 +59,7 @@ def read_arrays(source: Source, shape: tuple[int, ...] = ()) -> Arrays:
 def no_labels(source: Source) -> InputError:
     if source.path.is_dir():
         return InputError(f"{source.path} has no folders of images; put each class's images in a folder of its name")
-    cure = "save them as y" if source.path.suffix.lower() == ".npz" else f"set {setting('labels', 'FILE')}"
+    cure = "save them as y" if source.path.suffix.lower() == ".npz" else f"set {spell_option('labels', 'FILE')}"
     return InputError(f"{source.path} comes without labels; {cure}")
 
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from trainer.base.errors import InputError
 from trainer.data import dates, numerals
 from trainer.data.layout import NO_VALUE
-from trainer.data.recipe import key
-from trainer.data.source import setting
+from trainer.data.options import spell_option
+from trainer.data.recipe import name_key
 
 if TYPE_CHECKING:
     from trainer.data.table import Table
@@ -34,7 +34,7 @@ class Column:
     @cached_property
     def kind(self) -> Kind:
         """Judged by most cells. Reading the column as that kind then names any cell that does not fit."""
-        if key(self.name) in map(key, self._source.text):
+        if name_key(self.name) in map(name_key, self._source.text):
             return "text"
         if self._plain is not None:
             return "empty" if np.isnan(self._plain).all() else "number"
@@ -87,7 +87,7 @@ class Column:
         self._require(~np.isnat(times), "a date")
         if others:
             place = self._first((times != others[0]) & self._figures)
-            cures = " or ".join(setting("date_order", order) for order in found)
+            cures = " or ".join(spell_option("date_order", order) for order in found)
             raise self._error(place, "can be read as more than one date, like the whole column", f"set {cures}")
         return np.append(np.where(self._figures, times, dates.NAT), dates.NAT)[self._codes]
 
@@ -169,7 +169,7 @@ class Column:
             if decimal not in (example := self._cell(self._first(doubtful))):
                 self._table.note(f"{self.name}: {example} is read as thousands, as other columns' decimal mark implies")
             return decimal
-        cures = f"set {setting('decimal', '.')} or {setting('decimal', ',')}"
+        cures = f"set {spell_option('decimal', '.')} or {spell_option('decimal', ',')}"
         raise self._error(self._first(doubtful), "may be a fraction or thousands", cures)
 
     @cached_property
@@ -204,10 +204,12 @@ class Column:
     def _require(self, readable: np.ndarray, what: str) -> None:
         if (stray := self._figures & ~readable).any():
             place = self._first(stray)
-            cure = f"correct it, or set {setting('missing', self._cell(place))} if it means no value"
+            cure = f"correct it, or set {spell_option('missing', self._cell(place))} if it means no value"
             if place == 0 and stray.sum() == 1:
-                cure += f", or {setting('header_row', str(self._rows[0]))} if that row names the columns"
-            raise self._error(place, f"is not {what}", f"{cure}, or {setting('text', self.name)} if the column is text")
+                cure += f", or {spell_option('header_row', str(self._rows[0]))} if that row names the columns"
+            raise self._error(
+                place, f"is not {what}", f"{cure}, or {spell_option('text', self.name)} if the column is text"
+            )
 
     def _cell(self, place: int) -> str:
         return str(self._cells[place].as_py()).strip()[:60]

@@ -6,7 +6,7 @@ import numpy as np
 
 from trainer.base.errors import InputError
 from trainer.data.arrays import Arrays
-from trainer.data.source import setting
+from trainer.data.options import spell_option
 
 if TYPE_CHECKING:
     from trainer.data.column import Column
@@ -35,7 +35,7 @@ def _table(table: "Table", strict: bool) -> dict[str, Any]:
     for marker, names in marked.items():
         listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
         notes.append(
-            f"{marker:g} stands apart in {listed}; if it means no value, set {setting('missing', str(marker))}"
+            f"{marker:g} stands apart in {listed}; if it means no value, set {spell_option('missing', str(marker))}"
         )
     return {"rows": len(table), "columns": columns, "notes": list(notes)}
 

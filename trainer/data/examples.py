@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from trainer.base.errors import InputError
-from trainer.data.recipe import Recipe, Statistics, key
+from trainer.data.recipe import Recipe, Statistics, name_key
 
 PIXEL_MAX = np.float32(255)
 
@@ -115,7 +115,7 @@ def positions(labels: Sequence[str], among: Sequence[str]) -> np.ndarray:
 
 def label_key(label: str) -> str:
     whole, _, fraction = label.replace(",", ".").partition(".")
-    return whole if whole.lstrip("-").isdigit() and fraction in ("0", "00") and whole else key(label)
+    return whole if whole.lstrip("-").isdigit() and fraction in ("0", "00") and whole else name_key(label)
 
 
 def spread(values: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from trainer.base.errors import InputError
 from trainer.data import limits
 from trainer.data.column import Column
 from trainer.data.examples import Prepared, Selection, assemble, label_key, measure_target, positions, spread
-from trainer.data.recipe import MAX_CLASSES, Range, Recipe, Statistics, key
+from trainer.data.recipe import MAX_CLASSES, Range, Recipe, Statistics, name_key
 from trainer.data.settings import DataSettings
 from trainer.data.source import Source
 from trainer.data.table import Table, read_table
@@ -18,7 +18,7 @@ from trainer.data.timeline import Timeline, cycle, shifted
 
 MOST_REPEATED = 0.1  # of the rows; clocks that go back repeat an hour a year
 MOST_NUMBERED_CLASSES = 20
-LARGEST = 1e30  # beyond it a value is a fill mark or a fault, and its square is no float32
+MAX_MAGNITUDE = 1e30  # beyond it a value is a fill mark or a fault, and its square is no float32
 
 
 def fit(settings: DataSettings, source: Source) -> tuple[Recipe, Prepared]:
@@ -87,13 +87,13 @@ class Frame:
         numeric = [*recipe.numbers, *recipe.lags, *filter(None, [recipe.reference])]
         table.require([*recipe.time, *numeric, *recipe.categories, *target])
         limits.check_values(source.path, len(table) * recipe.input_shape[0])
-        names = {key(name): name for name in numeric + ([] if recipe.classifies else target)}
-        ranges = {key(name): valid for name, valid in recipe.ranges.items()}
+        names = {name_key(name): name for name in numeric + ([] if recipe.classifies else target)}
+        ranges = {name_key(name): valid for name, valid in recipe.ranges.items()}
         numbers = {name: _in_range(table[spelt], ranges.get(name, Range()), notes) for name, spelt in names.items()}
         times, timeline = _time(table, recipe, selection, numbers)
         truth = np.zeros(len(table))
         if target:
-            truth = _places(table[target[0]], recipe.classes) if recipe.classifies else numbers[key(target[0])]
+            truth = _places(table[target[0]], recipe.classes) if recipe.classifies else numbers[name_key(target[0])]
             if timeline and recipe.horizon:
                 truth = timeline.at(truth, recipe.horizon)
             selection.drop(np.isnan(truth), "the target is missing")
@@ -112,7 +112,7 @@ class Frame:
         last = recipe.impute == "last"
         lagged = [(name, lag) for name, lags in recipe.lags.items() for lag in lags]
         for name, lag in [(name, 0) for name in recipe.numbers] + lagged:
-            values = self.numbers[key(name)]
+            values = self.numbers[name_key(name)]
             if self.timeline and (lag or last):
                 values = self.timeline.at(values, -lag, or_before=last)
             yield f"{name} {lag} steps before" if lag else name, values
@@ -121,7 +121,7 @@ class Frame:
 def _in_range(column: Column, valid: Range, notes: list[str]) -> np.ndarray:
     values = column.numbers()
     low, high = valid.limits
-    if (outside := (values < max(low, -LARGEST)) | (values > min(high, LARGEST))).any():
+    if (outside := (values < max(low, -MAX_MAGNITUDE)) | (values > min(high, MAX_MAGNITUDE))).any():
         notes.append(f"{column.name}: {outside.sum():,} values lie outside its range and count as missing")
         return np.where(outside, np.nan, values)
     return values
@@ -175,7 +175,7 @@ def _day(moment: object) -> str:
 def tensors(frame: Frame, recipe: Recipe, statistics: Statistics | None) -> Prepared:
     pa.default_memory_pool().release_unused()  # or the allocator would keep what the cells took
     selection = frame.selection
-    reference = frame.numbers[key(recipe.reference)] if recipe.reference else None
+    reference = frame.numbers[name_key(recipe.reference)] if recipe.reference else None
     if reference is not None:
         selection.drop(np.isnan(reference), f"the reference {recipe.reference} is missing")
     if recipe.impute == "drop":
@@ -194,9 +194,9 @@ def tensors(frame: Frame, recipe: Recipe, statistics: Statistics | None) -> Prep
         else:
             mean, scale, fill = _measure(values[~absent], recipe)
         values[absent] = fill
-        x[:, place] = np.clip((values - mean) / scale, -LARGEST, LARGEST)
+        x[:, place] = np.clip((values - mean) / scale, -MAX_MAGNITUDE, MAX_MAGNITUDE)
         used.append((mean, scale, fill))
-    place = recipe.measured
+    place = recipe.numeric_inputs
     for codes, listed in zip(frame.categories, recipe.categories.values(), strict=True):
         known = np.flatnonzero(codes[rows] >= 0)
         x[known, place + codes[rows][known].astype(np.int64)] = 1

@@ -17,7 +17,8 @@ import pyarrow.csv
 from trainer.base.errors import InputError
 from trainer.data import layout, limits
 from trainer.data.layout import Cells
-from trainer.data.source import Source, setting
+from trainer.data.options import spell_option
+from trainer.data.source import Source
 
 WORKBOOKS = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
@@ -89,7 +90,7 @@ def _utf8(source: Source) -> tuple[bytes, list[str]]:
             limits.check_unpacked(path, buffer.tell())
     raw = buffer.getvalue()
     encoding = source.encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
-    cure = f"name its encoding, as in {setting('encoding', 'cp1251')}"
+    cure = f"name its encoding, as in {spell_option('encoding', 'cp1251')}"
     try:
         text = raw.decode(encoding or "utf-8")
     except (UnicodeError, LookupError):
@@ -129,7 +130,7 @@ def _put_back(
         if any(cell.strip() for cell in cells[width:]):
             raise InputError(
                 f"{source.path}, row {place + 1}: {len(cells)} cells under {width} names; quote cells that hold "
-                f"{separator!r}, or set {setting('separator', ';')} or {setting('header_row', 'N')}"
+                f"{separator!r}, or set {spell_option('separator', ';')} or {spell_option('header_row', 'N')}"
             )
         rows.append(cells[:width] + [""] * (width - len(cells)))
     for places, what in ((short, "end early, and lack their last cells"), (comments, "are left out as comments")):

@@ -11,7 +11,8 @@ from statistics import median_high, mode
 import pyarrow as pa
 
 from trainer.base.errors import InputError
-from trainer.data.source import Source, setting
+from trainer.data.options import spell_option
+from trainer.data.source import Source
 
 HEAD_BYTES = 2**20
 HEAD_ROWS = 200
@@ -62,7 +63,9 @@ def find_header(source: Source, top: list[list[str]]) -> int:
     rows = {place: [cell.strip() for cell in row] for place, row in enumerate(top) if any(map(str.strip, row))}
     if source.header_row:
         if source.header_row - 1 not in rows:
-            raise InputError(f"row {source.header_row} of {source.path} is empty; correct {setting('header_row', 'N')}")
+            raise InputError(
+                f"row {source.header_row} of {source.path} is empty; correct {spell_option('header_row', 'N')}"
+            )
         return source.header_row - 1
     if not rows:
         raise InputError(f"{source.path} is empty; name a file with a header and rows")
@@ -84,7 +87,7 @@ def find_header(source: Source, top: list[list[str]]) -> int:
             break
         return place
     raise InputError(
-        f"{source.path} seems to have no row that names its columns; add one, or set {setting('header_row', 'N')}"
+        f"{source.path} seems to have no row that names its columns; add one, or set {spell_option('header_row', 'N')}"
     )
 
 

@@ -66,8 +66,8 @@ def prepare(
 
     `content` is what `read` gave, for a caller that needs that too.
     """
-    if statistics and {len(statistics.means), len(statistics.scales), len(statistics.fills)} != {recipe.measured}:
-        raise InputError("the model's statistics do not fit its recipe; fetch the model again")
+    if statistics:
+        statistics.check_fits(recipe)
     content = read(source, recipe) if content is None else content
     if isinstance(content, Arrays):
         return samples.prepare(source, content, recipe, statistics, labelled)

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from trainer.base.errors import InputError
 from trainer.base.schema import Schema
-from trainer.data.source import Moment, Text
+from trainer.data.source import MissingMarkers, Moment, Text
 
 MAX_COLUMNS = 10_000
 MAX_CLASSES = 10_000
@@ -19,7 +20,7 @@ Names = Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]
 Side = Annotated[int, Field(ge=1, le=1024)]
 
 
-def key(name: str) -> str:
+def name_key(name: str) -> str:
     """Names of columns, categories and classes match whatever their case, spacing and form of accents."""
     return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
@@ -48,7 +49,7 @@ class Preparation(Schema):
     categories: dict[Text, Names] = Field(
         {}, max_length=MAX_COLUMNS, description="Input columns that hold categories; [] takes the validation file's."
     )
-    missing: tuple[Text, ...] = Field((), max_length=100, description="Cells that mean no value, besides empty and NA.")
+    missing: MissingMarkers = ()
     ranges: dict[Text, Range] = Field(
         {}, max_length=MAX_COLUMNS, description="Values outside count as missing, as in age = {min = 0, max = 120}."
     )
@@ -85,12 +86,12 @@ class Preparation(Schema):
             raise ValueError('horizon, lags and impute = "last" need time and step; add them, as in step = "1h"')
         inputs = [*self.numbers, *self.categories]
         for names in (inputs, self.classes, *self.categories.values()):
-            if twice := [name for name, count in Counter(map(key, names)).items() if count > 1]:
+            if twice := [name for name, count in Counter(map(name_key, names)).items() if count > 1]:
                 raise ValueError(f"{twice[0]} is listed twice; remove one")
-        if self.target and not self.horizon and key(self.target) in map(key, [*inputs, self.reference or ""]):
+        if self.target and not self.horizon and name_key(self.target) in map(name_key, [*inputs, self.reference or ""]):
             raise ValueError(f"the target {self.target} is also an input; remove it from the inputs, or set a horizon")
-        numeric = set(map(key, [*self.numbers, *self.lags, self.target or "", self.reference or ""]))
-        if stray := [name for name in self.ranges if key(name) not in numeric]:
+        numeric = set(map(name_key, [*self.numbers, *self.lags, self.target or "", self.reference or ""]))
+        if stray := [name for name in self.ranges if name_key(name) not in numeric]:
             raise ValueError(f"ranges names {stray[0]}, which is no number of the recipe; correct or remove it")
         if sum(map(len, self.lags.values())) > MAX_COLUMNS:
             raise ValueError(f"there are over {MAX_COLUMNS:,} lags; remove some")
@@ -111,7 +112,7 @@ class Recipe(Preparation):
     def input_shape(self) -> tuple[int, ...]:
         if self.inputs != "table":
             return self.shape
-        return (self.measured + sum(map(len, self.categories.values())) + 2 * len(self.calendar),)
+        return (self.numeric_inputs + sum(map(len, self.categories.values())) + 2 * len(self.calendar),)
 
     @property
     def input_dtype(self) -> Literal["float32", "int64"]:
@@ -135,7 +136,7 @@ class Recipe(Preparation):
         return 0 if len(self.shape) > 2 else -1
 
     @property
-    def measured(self) -> int:
+    def numeric_inputs(self) -> int:
         """How many inputs have statistics."""
         if self.inputs == "table":
             return len(self.numbers) + sum(map(len, self.lags.values()))
@@ -162,3 +163,8 @@ class Statistics(Schema):
     fills: tuple[float, ...] = ()
     target_mean: float = 0.0
     target_scale: float = Field(1.0, gt=0)
+
+    def check_fits(self, recipe: Recipe) -> None:
+        """Raise unless there is one mean, scale and fill for each of the recipe's numeric inputs."""
+        if {len(self.means), len(self.scales), len(self.fills)} != {recipe.numeric_inputs}:
+            raise InputError("the model's statistics do not fit its recipe; fetch the model again")

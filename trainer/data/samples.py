@@ -37,11 +37,11 @@ def prepare(source: Source, arrays: Arrays, recipe: Recipe, statistics: Statisti
     axis = recipe.scaled_axis
     features = np.moveaxis(x, axis + (axis >= 0), -1)
     if statistics is None:
-        columns = [features[..., index] for index in range(recipe.measured if len(x) else 0)]
+        columns = [features[..., index] for index in range(recipe.numeric_inputs if len(x) else 0)]
         means = tuple(float(column.mean(dtype=np.float64)) for column in columns)
         measured: dict[str, Any] = {"means": means, "scales": tuple(map(spread, columns)), "fills": means}
         statistics = Statistics(**measured, **measure_target(recipe, truth, None))
-    if recipe.measured and len(x):
+    if recipe.numeric_inputs and len(x):
         features -= np.array(statistics.means, np.float32)
         features /= np.array(statistics.scales, np.float32)
     examples = assemble(recipe, statistics, x, truth, None, dropped=selection.dropped(), rows=rows)

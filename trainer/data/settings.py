@@ -6,10 +6,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from trainer.data.recipe import Preparation, Recipe, Side
-from trainer.data.source import Reading, Source
+from trainer.data.source import ReadingOptions, Source
 
 
-class DataSettings(Preparation, Reading):
+class DataSettings(Preparation, ReadingOptions):
     validation: Path = Field(description="The buyer's own rows, which score the model. Only the committee reads them.")
     predicts: Literal["class", "number"] | None = Field(
         None, description="What the target is: class or number. Found from its values if left out."
@@ -23,7 +23,7 @@ class DataSettings(Preparation, Reading):
     )
 
     def source(self, base_dir: Path) -> Source:
-        options = {name: getattr(self, name) for name in Reading.model_fields}
+        options = {name: getattr(self, name) for name in ReadingOptions.model_fields}
         options["labels"] = self.labels and base_dir / self.labels.expanduser()
         return Source(path=base_dir / self.validation.expanduser(), **options)
 

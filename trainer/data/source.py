@@ -1,14 +1,14 @@
 """A party's own file, and how it was saved. None of this is published."""
 
-import json
-import shlex
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainer.base.schema import Schema
+from trainer.data.options import OPTIONS, DateOrder, DecimalMark
 
 
 def _as_text(value: Any) -> Any:
@@ -35,34 +35,39 @@ def _one_character(name: str) -> str:
 Separator = Annotated[str, AfterValidator(_one_character)]
 Text = Annotated[str, BeforeValidator(_as_text), Field(max_length=200)]
 Moment = Annotated[datetime, BeforeValidator(_no_bare_number), AfterValidator(_clock_time)]
+MissingMarkers = Annotated[tuple[Text, ...], Field(max_length=100, description=OPTIONS["missing"].help)]
 
 
-class Reading(Schema):
-    separator: Separator | None = Field(None, description="Between cells: a character, or tab. Found if left out.")
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, for files where 1,234 is unclear.")
-    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="For files where 03/04/2021 is unclear.")
-    encoding: str | None = Field(None, description="Of a text file that is not in UTF-8, UTF-16 or cp1252.")
-    header_row: int | None = Field(None, ge=1, description="The line that names the columns. Found if left out.")
-    sheet: Text | None = Field(None, description="The sheet of a workbook that has several.")
-    missing: tuple[Text, ...] = Field((), max_length=100, description="Cells that mean no value, besides empty and NA.")
-    text: tuple[Text, ...] = Field((), description="Columns to keep as text, whatever they look like.")
-    labels: Path | None = Field(None, description="The labels of IDX images, if not beside them by the usual name.")
-    where: dict[str, Text] = Field({}, description="Use only rows with this value in this column.")
-    since: Moment | None = Field(None, description="Use this file's rows from this date on.")
-    until: Moment | None = Field(None, description="Use this file's rows whose target lies before this date.")
+def _described(name: str, default: Any = None, **constraints: Any) -> Any:
+    return Field(default, description=OPTIONS[name].help, **constraints)
 
 
-class Source(Reading):
+class ReadingOptions(Schema):
+    """How a file was saved, and which of its rows to use."""
+
+    separator: Separator | None = _described("separator")
+    decimal: DecimalMark | None = _described("decimal")
+    date_order: DateOrder | None = _described("date_order")
+    encoding: str | None = _described("encoding")
+    header_row: int | None = _described("header_row", ge=1)
+    sheet: Text | None = _described("sheet")
+    missing: MissingMarkers = ()
+    text: tuple[Text, ...] = _described("text", ())
+    labels: Path | None = _described("labels")
+    where: dict[str, Text] = _described("where", {})
+    since: Moment | None = _described("since")
+    until: Moment | None = _described("until")
+
+
+class Source(ReadingOptions):
     path: Path = Field(description="A table, an .npz or IDX file, or a folder of images by class.")
+
+    @classmethod
+    def from_options(cls, path: Path | str, options: Mapping[str, Any]) -> Self:
+        """Validate a path and the reading options that the command line gave for it."""
+        return cls.parse({**options, "path": path}, "the options")
 
     @property
     def is_table(self) -> bool:
         name = self.path.name.lower().removesuffix(".gz")
         return not (self.path.is_dir() or name.endswith((".npz", ".idx", "ubyte")))
-
-
-def setting(name: str, value: str) -> str:
-    """A cure for a message, as a task or policy file and as the command line spell it."""
-    quoted = json.dumps(value, ensure_ascii=False)
-    in_file = f"[{quoted}]" if name in ("missing", "text") else value if name == "header_row" else quoted
-    return f"{name} = {in_file} (--{name.replace('_', '-')} {shlex.quote(' '.join(value.splitlines()))})"

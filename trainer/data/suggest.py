@@ -9,8 +9,8 @@ import numpy as np
 from trainer.base.errors import InputError
 from trainer.data.column import Column
 from trainer.data.examples import label_key
-from trainer.data.features import LARGEST, MOST_REPEATED, levels, predicts, series_codes
-from trainer.data.recipe import key
+from trainer.data.features import MAX_MAGNITUDE, MOST_REPEATED, levels, predicts, series_codes
+from trainer.data.recipe import name_key
 from trainer.data.table import Table
 from trainer.data.timeline import Timeline, step_seconds, usual_step
 
@@ -60,7 +60,7 @@ def _usual_target(table: Table) -> str:
 def time_columns(table: Table, but: str = "") -> list[str]:
     parts = []
     for part in TIME_PARTS:
-        if part not in table or key(but) == part:
+        if part not in table or name_key(but) == part:
             break
         parts.append(table[part].name)
     if len(parts) > 1 and table["year"].kind == "number" and np.nanmin(table["year"].numbers()) >= 1000:
@@ -69,9 +69,11 @@ def time_columns(table: Table, but: str = "") -> list[str]:
     if dated := [name for name, kind in kinds.items() if kind == "time"]:
         times = table.times(dated[:1])
         whole_days = not (times > times.astype("M8[D]")).any()
-        clocks = [name for name, kind in kinds.items() if kind == "clock" or (kind, key(name)) == ("number", "hour")]
+        clocks = [
+            name for name, kind in kinds.items() if kind == "clock" or (kind, name_key(name)) == ("number", "hour")
+        ]
         return dated[:1] + [name for name in clocks if name != but][:whole_days]
-    named = [name for name, kind in kinds.items() if kind == "number" and key(name) in TIME_NAMES and name != but]
+    named = [name for name, kind in kinds.items() if kind == "number" and name_key(name) in TIME_NAMES and name != but]
     return [name for name in named if table[name].holds_dates()][:1]
 
 
@@ -186,7 +188,7 @@ def _leaks(column: Column, goal: Column, predicts: str) -> str | None:
 def _values(column: Column) -> np.ndarray:
     if column.kind == "number":
         values = column.numbers()
-        return np.where(np.abs(values) > LARGEST, np.nan, values)
+        return np.where(np.abs(values) > MAX_MAGNITUDE, np.nan, values)
     codes = column.labels()[1]
     return np.where(codes < 0, np.nan, codes)
 

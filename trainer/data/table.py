@@ -15,8 +15,9 @@ from trainer.data import dates, layout
 from trainer.data.column import Column
 from trainer.data.examples import positions
 from trainer.data.formats import read_cells
-from trainer.data.recipe import key
-from trainer.data.source import Source, setting
+from trainer.data.options import spell_option
+from trainer.data.recipe import name_key
+from trainer.data.source import Source
 
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 REMARK = re.compile(r"^[#*(©]|: |^(\S+ ){4}|^(?i:source|note|end of)|\brows\b")
@@ -45,7 +46,7 @@ class Table:
         self.names, self._columns = [name for name, _ in named], [column for _, column in named]
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
-            self._places.setdefault(key(name), []).append(place)
+            self._places.setdefault(name_key(name), []).append(place)
         self.rows = np.arange(len(cells.columns[0]) if cells.columns else 0) + cells.first_row
         if named and len(self) and cells.first_row > 1:  # a file with a header row may have other rows that are no data
             self._keep(self._body())
@@ -61,21 +62,21 @@ class Table:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return key(name) in self._places
+        return name_key(name) in self._places
 
     def __iter__(self) -> Iterator[Column]:
         return map(self._column, range(len(self.names)))
 
     def __getitem__(self, name: str) -> Column:
         self.require([name])
-        first, *others = self._places[key(name)]
+        first, *others = self._places[name_key(name)]
         if others:
             raise InputError(f"{self.source.path} has {len(others) + 1} columns named {name!r}; rename all but one")
         return self._column(first)
 
     def require(self, names: Sequence[str]) -> None:
         if absent := [name for name in dict.fromkeys(names) if name not in self]:
-            close = difflib.get_close_matches(key(absent[0]), self._places, n=1)
+            close = difflib.get_close_matches(name_key(absent[0]), self._places, n=1)
             listed = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12)
             hint = f"is it {self.names[self._places[close[0]][0]]!r}?" if close else f"it has {listed}"
             lacking = ", ".join(map(repr, absent[:8])) + ", ..." * (len(absent) > 8)
@@ -138,12 +139,14 @@ class Table:
         if len(filled) > 2 and layout.is_units(self._row(filled[0]), self._row(filled[1])):
             body[filled[0]] = False
             row, cells = str(self.rows[filled[0]]), ", ".join(filter(None, self._row(filled[0])))[:40]
-            self.note(f"left out row {row} ({cells!r}) as units; if it is the header, set {setting('header_row', row)}")
+            self.note(
+                f"left out row {row} ({cells!r}) as units; if it is the header, set {spell_option('header_row', row)}"
+            )
         for place in filled[:0:-1][:MOST_FOOTNOTES]:
             cells = self._row(place)
             first = next(filter(None, cells), "")
             remark = len(cells) > 1 and not any(cells[1:]) and REMARK.search(first)
-            if not (remark or (key(first).rstrip(":") in TOTALS and self._once(cells.index(first), first))):
+            if not (remark or (name_key(first).rstrip(":") in TOTALS and self._once(cells.index(first), first))):
                 break
             body[place] = False
             self.notes.append(f"left out row {self.rows[place]} ({first[:40]!r}) as a footer")
@@ -168,4 +171,4 @@ def _months(column: Column) -> np.ndarray:
     if column.kind != "text":
         return column.numbers()
     labels, codes = column.labels()
-    return np.array([*(dates.MONTH_NAMES.get(key(label), 0) for label in labels), np.nan])[codes]
+    return np.array([*(dates.MONTH_NAMES.get(name_key(label), 0) for label in labels), np.nan])[codes]

@@ -11,8 +11,9 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from trainer.base.errors import InputError
 from trainer.data import layout, limits
 from trainer.data.layout import Cells
-from trainer.data.recipe import key
-from trainer.data.source import Source, setting
+from trainer.data.options import spell_option
+from trainer.data.recipe import name_key
+from trainer.data.source import Source
 
 MAX_SHEET_CELLS = 2**25
 MAX_TEXT_BYTES = 2**33  # if every cell of text were as long as the longest
@@ -60,7 +61,7 @@ def _choose(source: Source, book: CalamineWorkbook) -> tuple[CalamineSheet, tupl
     """The sheet that was named, or else the only visible one that holds a table."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if source.sheet:
-        wanted = [sheet.name for sheet in sheets if key(sheet.name) == key(source.sheet)]
+        wanted = [sheet.name for sheet in sheets if name_key(sheet.name) == name_key(source.sheet)]
     else:
         wanted = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     filled = [sheet for name in wanted if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height]
@@ -69,7 +70,7 @@ def _choose(source: Source, book: CalamineWorkbook) -> tuple[CalamineSheet, tupl
     tables = [sheet for sheet in filled if len(filled) == 1 or min(sheet.height, sheet.width) > 1]
     if len(tables) != 1:
         listed = ", ".join(sheet.name for sheet in sheets)
-        raise InputError(f"{source.path} has the sheets {listed}; choose one with rows by {setting('sheet', 'NAME')}")
+        raise InputError(f"{source.path} has the sheets {listed}; choose one with {spell_option('sheet', 'NAME')}")
     return tables[0], (f"read the sheet {tables[0].name!r}, the only one with a table",) * (len(filled) > 1)
 
 

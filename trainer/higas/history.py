@@ -10,7 +10,7 @@ from trainer.base.errors import InputError
 from trainer.data import loading
 from trainer.data.examples import Examples
 from trainer.data.prediction import Model
-from trainer.data.recipe import Recipe, Statistics, key
+from trainer.data.recipe import Recipe, Statistics, name_key
 from trainer.data.source import Source
 from trainer.data.timeline import shifted
 from trainer.higas import scores
@@ -70,7 +70,7 @@ class History:
 
     @cached_property
     def correlation(self) -> float:
-        return scores.correlation(self.train.x[:, : self.recipe.measured], self.usage[self.past])
+        return scores.correlation(self.train.x[:, : self.recipe.numeric_inputs], self.usage[self.past])
 
 
 def in_order(source: Source, examples: Examples) -> Examples:
@@ -102,7 +102,7 @@ def in_units(model: Model, examples: Examples) -> np.ndarray:
 def _at_level(buyers: Statistics, recipe: Recipe, level: float) -> Statistics:
     """The buyer's statistics, as they would be if its mean usage were `level`."""
     names = [*recipe.numbers, *(name for name, lags in recipe.lags.items() for _ in lags)]
-    usage = np.array([key(name) == key(recipe.target or "") for name in names])
+    usage = np.array([name_key(name) == name_key(recipe.target or "") for name in names])
     if not (theirs := abs(buyers.means[usage.argmax()])):
         raise InputError("the buyer's rows show no usage; it must publish the task again with other rows")
     factors = np.where(usage, level / theirs, 1)

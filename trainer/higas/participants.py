@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainer.base.errors import InputError
-from trainer.data.recipe import key
+from trainer.data.recipe import name_key
 from trainer.data.source import Source
 from trainer.data.table import read_table
 from trainer.higas.station_data import time_column
@@ -31,14 +31,14 @@ def find_companies(folder: Path, reading: dict[str, Any]) -> list[Participant]:
     def tables(within: Path) -> list[Participant]:
         paths = [path for path in sorted(within.iterdir()) if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)]
         return [
-            Participant(Path(path.name.removesuffix(".gz")).stem, Source.parse(reading | {"path": path}, "the options"))
+            Participant(Path(path.name.removesuffix(".gz")).stem, Source.from_options(path, reading))
             for path in paths
             if not path.name.startswith((".", "~"))
         ]
 
     def company(within: Path) -> list[Participant]:
         files = tables(within)
-        own = [file for file in files if key(file.name) == "company"][:1]
+        own = [file for file in files if name_key(file.name) == "company"][:1]
         return [Participant(within.name, file.source, [other for other in files if other is not file]) for file in own]
 
     nested = [member for each in sorted(folder.iterdir()) if each.is_dir() for member in company(each)]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from trainer.base.schema import Schema
-from trainer.data.recipe import Recipe, key
+from trainer.data.recipe import Recipe, name_key
 
 Rule = Literal["paper", "shapley"]
 
@@ -22,7 +22,7 @@ class HigasSettings(Schema):
         needs = {
             'metric = "wape"': metric == "wape",
             "a horizon of 1 or more under [data]": recipe.horizon,
-            "the target among the numbers of [data]": key(recipe.target or "") in map(key, recipe.numbers),
+            "the target among the numbers of [data]": name_key(recipe.target or "") in map(name_key, recipe.numbers),
             'scaling = "buyer" under [data], as each company then scales its own target': recipe.scaling == "buyer",
             "train_until under [data], from when each company tests": recipe.train_until,
         }

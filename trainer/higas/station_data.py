@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainer.base.errors import InputError
-from trainer.data.features import LARGEST
-from trainer.data.recipe import key
+from trainer.data.features import MAX_MAGNITUDE
+from trainer.data.recipe import name_key
 from trainer.data.source import Source
 from trainer.data.table import Table, read_table
 from trainer.data.timeline import shifted, step_seconds
@@ -29,12 +29,12 @@ class StationData:
         """A forecast uses rows from `lag` steps before its time. By default all columns of numbers are used."""
         table = read_table(source)
         time = time or [time_column(table)]
-        others = (column for column in table if key(column.name) not in map(key, time))
+        others = (column for column in table if name_key(column.name) not in map(name_key, time))
         self.names = list(columns) or [column.name for column in others if column.kind == "number"]
         if not 0 < len(self.names) <= MAX_COLUMNS:
             raise InputError(f"{source.path} needs 1 to {MAX_COLUMNS} columns of numbers; name them with --column")
         times, values = table.times(time), np.column_stack([table[name].numbers() for name in self.names])
-        known = (np.abs(values) < LARGEST) & ~np.isnat(times)[:, None]
+        known = (np.abs(values) < MAX_MAGNITUDE) & ~np.isnat(times)[:, None]
         if not known.any(0).all():
             lacking = self.names[known.any(0).argmin()]
             raise InputError(f"{source.path} has no row with a time and {lacking!r}; name the others with --column")

@@ -64,9 +64,7 @@ class Checkpoint:
 
 def read_header(raw: bytes) -> Header:
     header = Header.parse(tensors.metadata(raw).encode(), "the model file")
-    statistics = header.statistics
-    if {len(statistics.means), len(statistics.scales), len(statistics.fills)} != {header.spec.recipe.measured}:
-        raise InputError("the model's statistics do not fit its recipe; fetch it again")
+    header.statistics.check_fits(header.spec.recipe)
     return header
 
 

@@ -41,7 +41,7 @@ class Spec(Schema):
     @property
     def max_checkpoint_bytes(self) -> int:
         """The metadata is JSON inside JSON: the spec, and three numbers for each measured input."""
-        return self.graph.total_bytes + self._header_bytes + 2 * len(self.encode()) + 80 * self.recipe.measured
+        return self.graph.total_bytes + self._header_bytes + 2 * len(self.encode()) + 80 * self.recipe.numeric_inputs
 
     @property
     def _header_bytes(self) -> int:

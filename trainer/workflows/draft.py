@@ -61,7 +61,7 @@ def draft(
 ) -> Draft:
     """Draft a task file from the validation file `data`, with paths relative to `out`. Nothing is written."""
     given = dict(reading or {})
-    source = Source.parse(given | {"path": data}, "the options")
+    source = Source.from_options(data, given)
     settings, notes = _data_settings(source, target, horizon)
     chosen = {"architecture": model or "mlp", "weights": weights and str(weights), "frozen": frozen}
     sections = {"data": settings | given | {"validation": data}, "model": {k: v for k, v in chosen.items() if v}}

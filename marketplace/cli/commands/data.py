@@ -38,7 +38,7 @@ def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading:
     from trainer.data.describe import describe
     from trainer.data.source import Source
 
-    source = Source.parse(reading | {"path": file}, "the options")
+    source = Source.from_options(file, reading)
     if task is None and (source.since or source.until):
         raise InputError("--since and --until go by a task's time column; add --task")
     report = describe(loading.read(source)) if task is None else _against(source, task, run_model, profile)

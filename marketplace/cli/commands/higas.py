@@ -165,7 +165,7 @@ def station(number: int, data: Path, served: str, listen: str, profile: "Profile
     from marketplace.home import keystore
     from trainer.data.source import Source
 
-    source, endpoint = Source.parse(reading | {"path": data}, "the options"), Endpoint.parse(listen)
+    source, endpoint = Source.from_options(data, reading), Endpoint.parse(listen)
     serve(Station(open_session(profile), number, keystore.address_of(served), source, endpoint=endpoint, **rest))
 
 

@@ -32,7 +32,7 @@ def predict(
     from trainer.data.source import Source
     from trainer.workflows.predict import load_saved
 
-    source, saved = Source.parse(reading | {"path": file}, "the options"), load_saved(model)
+    source, saved = Source.from_options(file, reading), load_saved(model)
     statistics = saved.statistics
     if history:
         if saved.recipe.scaling != "site":

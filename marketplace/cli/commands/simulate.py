@@ -63,7 +63,7 @@ def simulate(
     rounds = rounds or _count(written.market, "rounds") or DEFAULT_ROUNDS
     per_round = per_round or _count(written.market, "per_round")
     job = ValidationBundle.from_task(written, task.parent)
-    sources = [Source.parse(reading | {"path": file}, "the options") for file in files]
+    sources = [Source.from_options(file, reading) for file in files]
     rows = [data.load(source, job.spec.recipe, job.checkpoint.statistics) for source in sources]
     sellers = [simulation.honest(examples, device) for examples in rows]
 

@@ -41,7 +41,7 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "cp1252": GERMAN.encode("cp1252"),
     "utf-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a bom": CLEAN.encode("utf-16-le"),
+    "mac roman": CLEAN.replace("\n", "\r").encode("mac-roman"),
     "titles": "Weather, daily\n\nExported,2021-04-01\n" + CLEAN,
     "padded titles": "Weather,,,\n,,,\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
@@ -142,9 +142,20 @@ def test_one_cp1252_letter_at_the_end_of_a_long_file(table):
     ("text", "encoding"), [("Город;n\n\u041c\u0438\u043d\u0441\u043a;1\n", "cp1251"), ("城市;n\n北京;1\n", "gbk")]
 )
 def test_other_encodings_must_be_named(table, text, encoding):
-    with pytest.raises(InputError, match="--encoding"):
-        table(text.encode(encoding))
+    assert "--encoding" in table(text.encode(encoding)).notes[0]
     assert table(text.encode(encoding), encoding=encoding).names[0] == text.partition(";")[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32"])
+def test_utf16_without_a_bom_and_utf32_must_be_named(table, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        table(CLEAN.encode(encoding))
+    assert_same(table(CLEAN.encode(encoding), encoding=encoding))
+
+
+@pytest.mark.parametrize("word", ["Köln", "Málaga", "Straße", "São Paulo", "Tromsø", "it\u2019s", "5 €", "m²"])
+def test_a_short_cp1252_file_is_not_taken_for_another_encoding(table, word):
+    assert table(f"name;n\n{word};1\n".encode("cp1252"))["name"].labels()[0] == [word]
 
 
 @pytest.mark.parametrize(
@@ -194,8 +205,8 @@ def test_short_rows_keep_their_places_and_are_noted(table):
         (b"\x89PNG\0\0\0\x01\x02" * 9, "a.csv", "save it as CSV"),
         ('[{"a": 1, "b": 2}]', "a.json", "save it as CSV"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "a.csv.gz", "is whole"),
-        (CLEAN, "a.xlsx", "named by its format"),
-        (CLEAN, "a.parquet", "named by its format"),
+        (CLEAN, "a.xlsx", "matches its format"),
+        (CLEAN, "a.parquet", "matches its format"),
     ],
 )
 def test_refusals(table, content, name, message):
@@ -236,6 +247,22 @@ def test_a_stray_cell_in_a_sheets_far_corner(tmp_path):
     book.active["A1"] = book.active["XFD9000"] = "x"
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="stray cells"):
+        read_table(tmp_path / "a.xlsx")
+
+
+def test_a_long_shared_text_in_many_cells(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
+        archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'x' * 2**20}</t></si></sst>")
+        row = '<row><c t="s"><v>0</v></c></row>'
+        archive.writestr("xl/worksheets/sheet1.xml", f"<worksheet><sheetData>{row * 9000}</sheetData></worksheet>")
+    with pytest.raises(InputError, match="GiB of text"):
+        read_table(tmp_path / "a.xlsx")
+
+
+def test_a_workbook_with_broken_xml(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", "<worksheet><row>")
+    with pytest.raises(InputError, match="is whole"):
         read_table(tmp_path / "a.xlsx")
 
 

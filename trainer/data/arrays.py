@@ -20,18 +20,24 @@ from trainer.data.source import Source
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-DAMAGE = (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
+READ_ERRORS = (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 
 
 @dataclass(frozen=True)
 class Arrays:
+    """The inputs `x` of a file that is not a table, one sample per row, and its labels `y` if it has any."""
+
     x: np.ndarray
     y: np.ndarray | None
-    names: list[str] | None = None  # of image files
+    names: list[str] | None = None  # the image files' paths within their folder
 
 
 def read_arrays(source: Source, shape: tuple[int, ...] = ()) -> Arrays:
-    """Image files are brought to `shape`: (channels, height, width), (height, width), or the first one's if empty."""
+    """Read an .npz file, an IDX file with its labels, or a folder of images.
+
+    Images are resized to `shape`: (channels, height, width) or (height, width). If it is empty, they take the size of
+    the first image.
+    """
     path = source.path
     if source.where or source.since or source.until:
         raise InputError(f"where, since and until choose rows of a table, which {path} is not; remove them")
@@ -47,7 +53,7 @@ def read_arrays(source: Source, shape: tuple[int, ...] = ()) -> Arrays:
         labels = source.labels or next((file for file in found if "labels" in file.name), None)
         x, y = _read_idx(path), _read_idx(labels) if labels else None
     if x.ndim < 2 or x.dtype.kind not in "fiub" or not x.size:
-        raise InputError(f"{path}: the inputs are {x.dtype} of shape {x.shape}; give numbers, one sample a row")
+        raise InputError(f"{path}: the inputs are {x.dtype} of shape {x.shape}; give numbers, one sample per row")
     limits.check_values(path, x.size)
     if y is not None:
         if y.shape not in ((len(x),), (len(x), 1)) or y.dtype.kind not in "fiubUS":
@@ -56,7 +62,8 @@ def read_arrays(source: Source, shape: tuple[int, ...] = ()) -> Arrays:
     return Arrays(x, y)
 
 
-def no_labels(source: Source) -> InputError:
+def missing_labels_error(source: Source) -> InputError:
+    """Build the error for a file that lacks labels, with the fix that suits its format."""
     if source.path.is_dir():
         return InputError(f"{source.path} has no folders of images; put each class's images in a folder of its name")
     cure = "save them as y" if source.path.suffix.lower() == ".npz" else f"set {spell_option('labels', 'FILE')}"
@@ -71,7 +78,7 @@ def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             if "x" not in names:
                 raise InputError(f"{path} has no array x; save it with numpy.savez(file, x=inputs, y=labels)")
             return np.asarray(archive[names["x"]]), np.asarray(archive[names["y"]]) if "y" in names else None
-    except DAMAGE as error:
+    except READ_ERRORS as error:
         raise InputError(f"cannot read {path} ({error}); save plain arrays with numpy.savez") from None
 
 
@@ -88,8 +95,8 @@ def _read_idx(path: Path) -> np.ndarray:
             if len(content) != size:
                 raise ValueError("its length differs from its header's")
             return np.frombuffer(content, dtype).reshape(shape)
-    except DAMAGE as error:
-        raise InputError(f"cannot read {path} ({error}); check the path, or get a whole copy") from None
+    except READ_ERRORS as error:
+        raise InputError(f"cannot read {path} ({error}); check the path, or get a complete copy") from None
 
 
 def _read_images(folder: Path, shape: tuple[int, ...]) -> Arrays:
@@ -100,7 +107,9 @@ def _read_images(folder: Path, shape: tuple[int, ...]) -> Arrays:
         if file.suffix.lower() in IMAGE_SUFFIXES and not any(part.startswith((".", "__MACOSX")) for part in file.parts)
     )
     if not files:
-        raise InputError(f"{folder} holds no images; name a data file, or a folder with a folder of images a class")
+        raise InputError(
+            f"{folder} holds no images; name a data file, or a folder with one subfolder of images per class"
+        )
     if len(shape) != 3 or shape[0] not in (1, 3):
         first = [_read_image(folder / file, None) for file in files[:: -(-len(files) // 20)]]
         shape = (max(len(image) for image in first), *(shape[-2:] if len(shape) == 2 else first[0].shape[1:]))
@@ -123,11 +132,11 @@ def _read_image(path: Path, shape: tuple[int, ...] | None) -> np.ndarray:
             if image.mode.startswith("I;16"):  # converting would clip it at 255
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             if image.mode in ("I", "F"):
-                raise ValueError("it has 32 bits a pixel")
+                raise ValueError("it has 32 bits per pixel")
             grey = shape[0] == 1 if shape else Image.getmodebase(image.mode) == "L"
             image = image.convert("L" if grey else "RGB")
             if shape:
                 image = image.resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
             return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    except (*DAMAGE, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+    except (*READ_ERRORS, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(f"cannot read the image {path} ({error}); remove it or save it again") from None

@@ -1,7 +1,9 @@
 """One column's cells as numbers, times or labels. What cannot be read in exactly one way is an error."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,84 +14,96 @@ from trainer.data import dates, numerals
 from trainer.data.layout import NO_VALUE
 from trainer.data.options import spell_option
 from trainer.data.recipe import name_key
-
-if TYPE_CHECKING:
-    from trainer.data.table import Table
+from trainer.data.source import Source
 
 Kind = Literal["number", "time", "clock", "text", "empty"]
 MISSING = ("", *NO_VALUE, "#n/a", "<na>", "\\n")
-# These can be categories, but never figures.
-NO_FIGURE = (
+# These mean no value among numbers and times. In a text column they are ordinary labels.
+PLACEHOLDERS = (
     *("none", "nat", "n.a.", "-", "--", "\u2013", "\u2014", "?", ".", "..", "..."),
     *("inf", "-inf", "+inf", "infinity", "-infinity", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
-SAMPLE = 1000
+SAMPLE = 1000  # cells that are looked at to judge a column
+
+
+@dataclass(frozen=True)
+class TableContext:
+    """What a column needs from the table that it belongs to."""
+
+    source: Source
+    rows: np.ndarray  # each cell's row number, as a spreadsheet shows it
+    note: Callable[[str], None]  # tells the user what was assumed
+    usual_decimal: Callable[[str], str]  # see Table._usual_decimal
 
 
 class Column:
-    def __init__(self, name: str, cells: pa.ChunkedArray, table: "Table") -> None:
+    """A named column of a table, parsed only when it is asked for as numbers, times or labels."""
+
+    def __init__(self, name: str, cells: pa.ChunkedArray, table: TableContext) -> None:
         self.name, self._cells, self._table, self._rows, self._source = name, cells, table, table.rows, table.source
-        self._stored = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+        self._numeric_type = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
     @cached_property
     def kind(self) -> Kind:
-        """Judged by most cells. Reading the column as that kind then names any cell that does not fit."""
+        """What most of the cells hold. Reading the column as that kind reports any cell that does not fit."""
         if name_key(self.name) in map(name_key, self._source.text):
             return "text"
-        if self._plain is not None:
-            return "empty" if np.isnan(self._plain).all() else "number"
+        if self._plain_numbers is not None:
+            return "empty" if np.isnan(self._plain_numbers).all() else "number"
         if not (self._codes >= 0).any():
             return "empty"
-        counts = np.bincount(self._codes + 1, minlength=len(self._distinct) + 1)[1:] * self._figures
+        counts = np.bincount(self._codes + 1, minlength=len(self._distinct) + 1)[1:] * self._must_parse
         sample = np.flatnonzero(counts)
         sample = sample[:: len(sample) // SAMPLE + 1]
         if not len(sample):
             return "text"
         cells, counts = self._distinct.take(sample), counts[sample]
-        bare = numerals.bare(cells)
-        readable: dict[Kind, np.ndarray] = {"number": numerals.fits(bare, ".") | numerals.fits(bare, ",")}
+        bare = numerals.normalise(cells)
+        readable: dict[Kind, np.ndarray] = {"number": numerals.is_number(bare, ".") | numerals.is_number(bare, ",")}
         if not readable["number"].all():
-            readable["time"] = ~np.isnat(next(iter(dates.readings(cells, None).values())))
-            readable["clock"] = ~np.isnan(dates.clock(cells))
+            readable["time"] = ~np.isnat(next(iter(dates.parse_by_order(cells, None).values())))
+            readable["clock"] = ~np.isnan(dates.parse_clock(cells))
         kind = max(readable, key=lambda kind: counts[readable[kind]].sum())
         share, others = counts[readable[kind]].sum() / counts.sum(), (~readable[kind]).sum()
-        few_words = others <= 3 and (share >= 0.5 or readable[kind].sum() > 10)
-        if share >= 0.9 or few_words:
+        few_strays = others <= 3 and (share >= 0.5 or readable[kind].sum() > 10)
+        if share >= 0.9 or few_strays:
             return kind
         if share > 0.5:
             example = cells[int((~readable[kind]).argmax())].as_py()[:60]
-            self._table.note(f"{self.name} is read as text, for cells such as {example!r} among its {kind}s")
+            self._table.note(f"{self.name} is read as text, because it has cells such as {example!r} among its {kind}s")
         return "text"
 
     def numbers(self) -> np.ndarray:
-        """float64, with NaN for a missing value."""
-        if self._plain is not None:
-            return self._plain
-        cells = numerals.bare(self._distinct)
-        decimal = self._source.decimal or self._decimal(cells)
-        fits = numerals.fits(cells, decimal) & self._figures
+        """Parse the cells as float64, with NaN for a missing value."""
+        if self._plain_numbers is not None:
+            return self._plain_numbers
+        cells = numerals.normalise(self._distinct)
+        decimal = self._source.decimal or self._decimal_mark(cells)
+        fits = numerals.is_number(cells, decimal) & self._must_parse
         self._require(fits, "a number")
         values = np.full(len(cells) + 1, np.nan)
-        values[:-1][fits] = numerals.values(cells.filter(fits), decimal)
+        values[:-1][fits] = numerals.parse(cells.filter(fits), decimal)
         values = self._without_markers(values)
-        return (values / self._divisor(np.nan_to_num(values[:-1]) != 0))[self._codes]
+        return (values / self._unit_divisor(np.nan_to_num(values[:-1]) != 0))[self._codes]
 
     def times(self) -> np.ndarray:
-        """datetime64[s], with NaT for a missing value."""
+        """Parse the cells as datetime64[s], with NaT for a missing value."""
         if self.kind == "number":
             values = self.numbers()
             times = dates.from_numbers(values)
             if (bad := np.isnat(times) & ~np.isnan(values)).any():
                 raise self._error(int(bad.argmax()), "is not a date", "correct it, or name another time column")
             return times
-        found = dates.readings(self._distinct, self._source.date_order)
+        found = dates.parse_by_order(self._distinct, self._source.date_order)
         times, *others = found.values()
         self._require(~np.isnat(times), "a date")
         if others:
-            place = self._first((times != others[0]) & self._figures)
+            place = self._first_row((times != others[0]) & self._must_parse)
             cures = " or ".join(spell_option("date_order", order) for order in found)
-            raise self._error(place, "can be read as more than one date, like the whole column", f"set {cures}")
-        return np.append(np.where(self._figures, times, dates.NAT), dates.NAT)[self._codes]
+            raise self._error(
+                place, "can be read as more than one date, and no other row settles the order", f"set {cures}"
+            )
+        return np.append(np.where(self._must_parse, times, dates.NAT), dates.NAT)[self._codes]
 
     def holds_dates(self) -> bool:
         """Whether a column of numbers spells dates of the last two centuries, as 202103 does."""
@@ -98,29 +112,31 @@ class Column:
         times = dates.from_numbers(values)
         return bool(values.min() > 2e4 and ((times > np.datetime64("1800")) & (times < np.datetime64("2100"))).all())
 
-    def clock(self) -> np.ndarray:
-        """Seconds since midnight, with NaN for a missing value."""
-        seconds = dates.clock(self._distinct)
+    def times_of_day(self) -> np.ndarray:
+        """Parse the cells as seconds since midnight, with NaN for a missing value."""
+        seconds = dates.parse_clock(self._distinct)
         self._require(~np.isnan(seconds), "a time of day")
         return np.append(seconds, np.nan)[self._codes]
 
     def labels(self) -> tuple[list[str], np.ndarray]:
-        """The distinct cells, and each row's place among them, or -1 for a missing value."""
+        """Return the distinct cells, and each row's index into them, which is -1 for a missing value."""
         return self._distinct.to_pylist(), self._codes
 
     def missing(self) -> np.ndarray:
+        """Return a mask of the rows whose cell is empty or a missing-value marker."""
         return self._codes < 0
 
-    def decimal_proofs(self) -> set[str]:
-        if self._stored:
+    def proven_decimal_marks(self) -> set[str]:
+        """Return the decimal marks that this column's cells leave no doubt about, as 0,5 does for the comma."""
+        if self._numeric_type:
             return set()
-        return numerals.proofs(numerals.bare(self._distinct[:SAMPLE])) if self.kind == "number" else set()
+        return numerals.proven_marks(numerals.normalise(self._distinct[:SAMPLE])) if self.kind == "number" else set()
 
     @cached_property
-    def _plain(self) -> np.ndarray | None:
-        """The quick way, for numbers that are stored as such or written as a program would."""
+    def _plain_numbers(self) -> np.ndarray | None:
+        """The fast path: the values, if they are stored as numbers or written like 1234.5. Otherwise None."""
         cells = self._cells
-        if self._stored:
+        if self._numeric_type:
             return self._without_markers(cells.cast(pa.float64(), safe=False).to_numpy())
         if self._source.decimal == "," or cells.type != pa.string():
             return None
@@ -131,79 +147,89 @@ class Column:
             values = cells.cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
             return None
-        if "." in (self._source.decimal or numerals.proofs(head)) or not pc.any(pc.match_substring(cells, ".")).as_py():
+        if (
+            "." in (self._source.decimal or numerals.proven_marks(head))
+            or not pc.any(pc.match_substring(cells, ".")).as_py()
+        ):
             return self._without_markers(values)
         return None
 
     def _without_markers(self, values: np.ndarray) -> np.ndarray:
-        """Markers match by value, so -200 covers -200,0."""
+        """Turn infinities and missing-value markers into NaN. Markers match by value, so -200 covers -200,0."""
         absent = np.isinf(values)
         if self._source.missing:
             markers = pa.array([marker.strip().replace(",", ".") for marker in self._source.missing])
-            absent |= np.isin(values, numerals.values(markers.filter(numerals.fits(markers, ".")), "."))
+            absent |= np.isin(values, numerals.parse(markers.filter(numerals.is_number(markers, ".")), "."))
         return np.where(absent, np.nan, values) if absent.any() else values
 
-    def _divisor(self, counted: np.ndarray) -> int:
-        """12% is 0.12, as in the spreadsheet that it came from. A column has one unit, which money may leave out."""
+    def _unit_divisor(self, counted: np.ndarray) -> int:
+        """Return 100 for a column in per cent, and otherwise 1. Refuse mixed units among the `counted` cells.
+
+        An amount of money may leave out its currency sign.
+        """
         units = numerals.units(self._distinct)
         counted = counted & (bool((units == numerals.PER_CENT).any()) | (units > 0))
         usual = np.bincount(units[counted], minlength=1).argmax()
         if (odd := counted & (units != usual)).any():
-            raise self._error(self._first(odd), "has another unit than other rows", "use one throughout")
+            raise self._error(self._first_row(odd), "has another unit than other rows", "use one throughout")
         if usual != numerals.PER_CENT:
             return 1
         self._table.note(f"{self.name} is in per cent, and 12% is read as 0.12")
         return 100
 
-    def _decimal(self, cells: pa.Array) -> str:
-        point, comma = (numerals.fits(cells, mark) & self._figures for mark in ".,")
+    def _decimal_mark(self, cells: pa.Array) -> str:
+        """Find the decimal mark from this column's cells or, if they are all ambiguous, from the other columns."""
+        point, comma = (numerals.is_number(cells, mark) & self._must_parse for mark in ".,")
         if (point != comma).any():
             if (point & ~comma).any() and (comma & ~point).any():
                 fewer = min(point & ~comma, comma & ~point, key=np.sum)
-                raise self._error(self._first(fewer), "has another decimal mark than other rows", "use one throughout")
+                raise self._error(
+                    self._first_row(fewer), "has another decimal mark than other rows", "use one throughout"
+                )
             return "." if (point & ~comma).any() else ","
-        doubtful = numerals.matches(cells, numerals.DOUBTFUL) & self._figures
-        if not doubtful.any():
+        ambiguous = numerals.matches(cells, numerals.AMBIGUOUS) & self._must_parse
+        if not ambiguous.any():
             return "."
-        if decimal := self._table.usual_decimal("," if numerals.matches(cells.filter(doubtful), ",").any() else "."):
-            if decimal not in (example := self._cell(self._first(doubtful))):
-                self._table.note(f"{self.name}: {example} is read as thousands, as other columns' decimal mark implies")
+        if decimal := self._table.usual_decimal("," if numerals.matches(cells.filter(ambiguous), ",").any() else "."):
+            if decimal not in (example := self._cell(self._first_row(ambiguous))):
+                self._table.note(f"{self.name}: {example} is read as thousands, going by the other columns")
             return decimal
         cures = f"set {spell_option('decimal', '.')} or {spell_option('decimal', ',')}"
-        raise self._error(self._first(doubtful), "may be a fraction or thousands", cures)
+        raise self._error(self._first_row(ambiguous), "may be a fraction or thousands", cures)
 
     @cached_property
-    def _packed(self) -> tuple[pa.Array, np.ndarray]:
-        """Work is done once for each distinct cell."""
+    def _encoded(self) -> tuple[pa.Array, np.ndarray]:
+        """The distinct cells, trimmed, and each row's index into them, so that each is parsed only once."""
         packed = self._cells.dictionary_encode().combine_chunks()
         distinct = pc.utf8_trim(packed.dictionary.cast(pa.string()), " \t\r\n\u00a0\u200b\ufeff")
-        if numerals.matches(distinct, "^[\"'=]").any():  # a spreadsheet's ways to keep text; quotes after a space
+        if numerals.matches(distinct, "^[\"'=]").any():  # ="007" and '12 from spreadsheets, or quotes after a space
             distinct = pc.replace_substring_regex(distinct, r"""^=?"([^"]*)"$|^'([-+\d.,]+)$""", r"\1\2")
-        absent = np.append(_among(distinct, (*MISSING, *self._source.missing)), True)
+        absent = np.append(_is_one_of(distinct, (*MISSING, *self._source.missing)), True)
         codes = packed.indices.fill_null(-1).to_numpy()
         return distinct, np.where(absent[codes], -1, codes)
 
     @property
     def _distinct(self) -> pa.Array:
-        return self._packed[0]
+        return self._encoded[0]
 
     @property
     def _codes(self) -> np.ndarray:
-        return self._packed[1]
+        return self._encoded[1]
 
     @cached_property
-    def _figures(self) -> np.ndarray:
-        """The distinct cells that must be readable in a column of numbers or times."""
+    def _must_parse(self) -> np.ndarray:
+        """A mask of the distinct cells that must parse in a column of numbers or times."""
         used = np.zeros(len(self._distinct) + 1, bool)
         used[self._codes] = True
-        return used[:-1] & ~_among(self._distinct, NO_FIGURE)
+        return used[:-1] & ~_is_one_of(self._distinct, PLACEHOLDERS)
 
-    def _first(self, distinct: np.ndarray) -> int:
-        return int(np.append(distinct, False)[self._codes].argmax())
+    def _first_row(self, flagged: np.ndarray) -> int:
+        """Return the index of the first row whose cell is among the `flagged` distinct cells."""
+        return int(np.append(flagged, False)[self._codes].argmax())
 
     def _require(self, readable: np.ndarray, what: str) -> None:
-        if (stray := self._figures & ~readable).any():
-            place = self._first(stray)
+        if (stray := self._must_parse & ~readable).any():
+            place = self._first_row(stray)
             cure = f"correct it, or set {spell_option('missing', self._cell(place))} if it means no value"
             if place == 0 and stray.sum() == 1:
                 cure += f", or {spell_option('header_row', str(self._rows[0]))} if that row names the columns"
@@ -219,6 +245,6 @@ class Column:
         return InputError(f"{where}: {self._cell(place)!r} {cause}; {cure}")
 
 
-def _among(cells: pa.Array, words: tuple[str, ...]) -> np.ndarray:
+def _is_one_of(cells: pa.Array, words: tuple[str, ...]) -> np.ndarray:
     listed = pa.array([word.strip().lower() for word in words])
     return pc.is_in(pc.utf8_lower(cells), listed).to_numpy(zero_copy_only=False)

@@ -16,7 +16,11 @@ PIXEL_MAX = np.float32(255)
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """For regression, a prediction in the units of `truth` is clip(output * scale + offset, bounds)."""
+    """Rows as a model's inputs `x` and targets `y`.
+
+    For regression, `truth` is the target in the user's units, and clip(output * scale + offset, bounds) brings a
+    model's output to those units. `dropped` counts the file's unused rows by reason.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -33,7 +37,7 @@ class Examples:
         return len(self.x)
 
     def tensors(self) -> dict[str, np.ndarray]:
-        """What scoring needs. Pixels go back to bytes, which is exact and a quarter of the size."""
+        """Return the arrays that scoring needs. Pixels go back to bytes, which is exact and a quarter of the size."""
         arrays = {"x": self.x, "y": self.y}
         if self.x.dtype == np.float32 and self.x.min(initial=0) >= 0 and self.x.max(initial=0) <= 1:
             pixels = np.rint(self.x * PIXEL_MAX).astype(np.uint8)
@@ -44,7 +48,7 @@ class Examples:
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Any], recipe: Recipe) -> Self:
-        """The inverse of `tensors`, for arrays from another party."""
+        """Rebuild examples from another party's `tensors`, after checking them against the recipe."""
         arrays = {name: np.asarray(tensor) for name, tensor in tensors.items()}
         rows = arrays["y"].shape[:1] if "y" in arrays else ()
         if "x" in arrays and arrays["x"].dtype == np.uint8:
@@ -67,8 +71,8 @@ class Examples:
         return cls(x, y, offset, scale, recipe.bounds.limits, truth, reference)
 
 
-class Selection:
-    """Which rows of a file are used, and the first reason against each of the others."""
+class RowSelection:
+    """Which rows of a file are used, and the first reason for dropping each of the others."""
 
     def __init__(self, rows: int) -> None:
         self._codes = np.zeros(rows, np.uint16)
@@ -76,23 +80,27 @@ class Selection:
         self.within_dates = np.ones(rows, bool)
 
     def drop(self, mask: np.ndarray, reason: str) -> None:
+        """Drop the rows in `mask`. A row that was already dropped keeps its first reason."""
         if (fresh := mask & self.kept).any():
             self._codes[fresh] = len(self._reasons)
             self._reasons.append(reason)
 
     def drop_by_date(self, mask: np.ndarray, reason: str) -> None:
+        """Drop rows that lie outside the requested dates. `predict` leaves these out of its output."""
         self.within_dates &= ~mask
         self.drop(mask, reason)
 
     @property
     def kept(self) -> np.ndarray:
+        """A mask of the rows that are used."""
         return self._codes == 0
 
     def reasons(self) -> np.ndarray:
-        """One for each row, None for a row that is used."""
+        """Return each row's reason for being dropped, or None for a row that is used."""
         return np.array([None, *self._reasons[1:]], object)[self._codes]
 
     def dropped(self) -> dict[str, int]:
+        """Count the dropped rows by reason."""
         counts: Counter[str] = Counter()
         for reason, count in zip(self._reasons[1:], np.bincount(self._codes)[1:].tolist(), strict=True):
             counts[reason] += count
@@ -100,42 +108,49 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedRows:
+    """A file after a recipe was applied: the examples, the statistics that scaled them, and the rows used."""
+
     examples: Examples
     statistics: Statistics
-    selection: Selection
+    selection: RowSelection
     notes: tuple[str, ...] = ()
 
 
-def positions(labels: Sequence[str], among: Sequence[str]) -> np.ndarray:
-    """Each label's place `among` the recipe's, or -1. 1 and 1.0 are one label, as spreadsheets mix them."""
+def label_indices(labels: Sequence[str], among: Sequence[str]) -> np.ndarray:
+    """Return each label's index in `among`, or -1 if it is not there. Labels match by `label_key`."""
     places = {label_key(label): place for place, label in enumerate(among)}
     return np.array([places.get(label_key(label), -1) for label in labels], np.int64)
 
 
 def label_key(label: str) -> str:
+    """Normalise a label for comparison, like `name_key`. 1 and 1.0 are one label, since spreadsheets mix them."""
     whole, _, fraction = label.replace(",", ".").partition(".")
     return whole if whole.lstrip("-").isdigit() and fraction in ("0", "00") and whole else name_key(label)
 
 
-def spread(values: np.ndarray) -> float:
-    """The standard deviation, or 1 for a constant, which rounding can leave a hair above 0."""
+def scale_of(values: np.ndarray) -> float:
+    """Return the standard deviation, or 1 if the values are constant apart from rounding errors."""
     deviation = float(values.std(dtype=np.float64))
     return deviation if deviation > 1e-9 * abs(float(values.flat[0])) else 1.0
 
 
-def measure_target(recipe: Recipe, truth: np.ndarray, reference: np.ndarray | None) -> dict[str, Any]:
-    """The target's part of the statistics. A change is not centred, so that an output of 0 means the reference."""
+def target_statistics(recipe: Recipe, truth: np.ndarray, reference: np.ndarray | None) -> dict[str, Any]:
+    """Measure the target's fields of `Statistics`.
+
+    A change from a reference is scaled but not centred, so that an output of 0 predicts the reference.
+    """
     if recipe.classifies or recipe.scaling == "none" or not len(truth):
         return {}
     if reference is not None:
-        return {"target_scale": spread(truth - reference)}
-    return {"target_mean": float(truth.mean()), "target_scale": spread(truth)}
+        return {"target_scale": scale_of(truth - reference)}
+    return {"target_mean": float(truth.mean()), "target_scale": scale_of(truth)}
 
 
-def assemble(
+def make_examples(
     recipe: Recipe, statistics: Statistics, x: np.ndarray, truth: np.ndarray, reference: np.ndarray | None, **about: Any
 ) -> Examples:
+    """Scale the target and pair it with the inputs `x`. `about` gives further fields of `Examples`."""
     if recipe.classifies:
         return Examples(x, truth.astype(np.int64), **about)
     offset = np.full(len(x), statistics.target_mean) if reference is None else reference

@@ -23,24 +23,31 @@ FIGURE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TeE]*")  # a number or a date
 
 @dataclass(frozen=True)
 class Cells:
+    """A table's column names and unparsed cells, as read from its file."""
+
     names: list[str]
     columns: list[pa.ChunkedArray]  # text, or numbers where the format stores them
-    first_row: int  # the number that a spreadsheet would show beside the first cells
+    first_row: int  # the row number of the first cells, as a spreadsheet shows it
     separator: str = ""
     notes: tuple[str, ...] = ()
 
 
-def split(text: str, separator: str) -> Iterator[list[str]]:
+def split_rows(text: str, separator: str) -> Iterator[list[str]]:
+    """Split delimited text into rows of cells."""
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def find_separator(head: str) -> str:
-    """The one that splits a long run of rows evenly, from earliest on: a mark inside the cells misses the header."""
+    """Find the character that splits a long run of rows into several cells.
+
+    If several do, the one whose run starts first wins: a character that only occurs inside cells, such as a decimal
+    comma, does not split the header.
+    """
     runs = {separator: _longest_run(head, separator) for separator in SEPARATORS}
     longest = max(map(len, runs.values()))
     if not longest:
-        rows = [row for row in islice(split(head, " "), HEAD_ROWS) if row]
-        return " " if len(set(map(len, rows))) == 1 and not all(map(_wordy, rows)) else ","
+        rows = [row for row in islice(split_rows(head, " "), HEAD_ROWS) if row]
+        return " " if len(set(map(len, rows))) == 1 and not all(map(_has_no_figures, rows)) else ","
 
     def start(separator: str) -> int:
         usual = mode(width for _, width in runs[separator])
@@ -50,16 +57,18 @@ def find_separator(head: str) -> str:
 
 
 def _longest_run(head: str, separator: str) -> list[tuple[int, int]]:
-    """Of rows with several cells, each as its place and its number of cells. Empty lines do not end a run."""
+    """Find the longest run of rows with several cells, as pairs of index and width. Empty rows do not end a run."""
     try:
-        rows = [(place, len(row)) for place, row in enumerate(islice(split(head, separator), HEAD_ROWS)) if any(row)]
+        rows = [
+            (place, len(row)) for place, row in enumerate(islice(split_rows(head, separator), HEAD_ROWS)) if any(row)
+        ]
     except csv.Error:
         return []
     return max((list(run) for several, run in groupby(rows, lambda row: row[1] > 1) if several), key=len, default=[])
 
 
 def find_header(source: Source, top: list[list[str]]) -> int:
-    """The place of the first row that names the columns in use. Rows above it are titles."""
+    """Return the index in `top`, a file's first rows, of the row that names the columns. Titles are skipped."""
     rows = {place: [cell.strip() for cell in row] for place, row in enumerate(top) if any(map(str.strip, row))}
     if source.header_row:
         if source.header_row - 1 not in rows:
@@ -70,18 +79,13 @@ def find_header(source: Source, top: list[list[str]]) -> int:
     if not rows:
         raise InputError(f"{source.path} is empty; name a file with a header and rows")
     places = list(rows)
-    filled = {place: sum(map(bool, row)) for place, row in rows.items()}
-    usual = median_high(filled[place] for place in places[len(places) // 2 :])
-    last_figures = max((place for place in places if not _wordy(rows[place])), default=0)
-    for place, following in zip(places, [*places[1:], places[-1]], strict=True):
+    usual_width = median_high(_filled(rows[place]) for place in places[len(places) // 2 :])
+    last_with_figures = max((place for place in places if not _has_no_figures(rows[place])), default=0)
+    for place, following in pairwise([*places, places[-1]]):
         row, below = rows[place], rows[following]
-        named = filled[place] + (not row[0] and filled[place] > 1)  # an index column has no name
-        if named < usual and (named <= max(2, usual / 2) or _wordy(below)):
+        if _is_too_narrow(row, below, usual_width):
             continue
-        header_below = _wordy(below) and following < last_figures and filled[following] >= named
-        header_below &= not any(cell.lower() in NO_VALUE for cell in below)
-        like_a_title = following > place + 1 or row[0].startswith("#") or row[0].endswith(":") or not _wordy(row)
-        if header_below and (like_a_title or filled[following] > named):
+        if following < last_with_figures and _is_title_above(row, below, gap=following > place + 1):
             continue
         if _is_data(row, below):
             break
@@ -91,20 +95,48 @@ def find_header(source: Source, top: list[list[str]]) -> int:
     )
 
 
-def _wordy(row: list[str]) -> bool:
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _header_width(row: list[str]) -> int:
+    """Count the columns that a row would name. An empty first cell counts, since an index column has no name."""
+    return _filled(row) + (not row[0] and _filled(row) > 1)
+
+
+def _is_too_narrow(row: list[str], below: list[str], usual_width: int) -> bool:
+    """Whether a row has too few cells for a header. One that lacks only a few passes if figures follow it."""
+    width = _header_width(row)
+    return width < usual_width and (width <= max(2, usual_width / 2) or _has_no_figures(below))
+
+
+def _is_title_above(row: list[str], below: list[str], gap: bool) -> bool:
+    """Whether the row below makes the better header. `gap` says that empty rows lie between the two."""
+    width = _header_width(row)
+    if not _has_no_figures(below) or _filled(below) < width or any(cell.lower() in NO_VALUE for cell in below):
+        return False
+    looks_like_title = gap or row[0].startswith("#") or row[0].endswith(":") or not _has_no_figures(row)
+    return looks_like_title or _filled(below) > width
+
+
+def _has_no_figures(row: list[str]) -> bool:
+    """Whether no cell looks like a number or a date."""
     return not any(map(FIGURE.fullmatch, row))
 
 
 def is_units(row: list[str], below: list[str]) -> bool:
-    """A row under the header with words such as kWh above several figures, and nothing above text but the like."""
+    """Whether a row holds units: words such as kWh above several figures, and no plain word above a text cell."""
     pairs = [(cell, bool(FIGURE.fullmatch(under))) for cell, under in zip(row, below, strict=True) if cell]
     units = [cell for cell, figure in pairs if figure and cell.lower() not in NO_VALUE]
     others = [cell for cell, figure in pairs if not figure and cell[0] not in "-[("]
-    return _wordy(row) and len(units) > 1 and not others
+    return _has_no_figures(row) and len(units) > 1 and not others
 
 
 def _is_data(row: list[str], below: list[str]) -> bool:
-    """It has figures wherever the next row has, and they do not count up, as years or column numbers do."""
+    """Whether a row is data rather than a header: it has figures wherever the next row has.
+
+    Figures that count up evenly, such as years or column numbers, are taken for names.
+    """
     figures = [cell for cell in row if FIGURE.fullmatch(cell)]
     if len(figures) > 2 and all(cell.isdecimal() and len(cell) < 9 for cell in figures):
         steps = {int(right) - int(left) for left, right in pairwise(figures)}

@@ -9,8 +9,8 @@ from trainer.data.recipe import MAX_COLUMNS
 MAX_BYTES = 2**31
 MAX_VALUES = 2**29
 MAX_CELLS = 2**28
-MAX_EXPANSION = 200
-ALWAYS_UNPACKED = 2**26
+MAX_EXPANSION = 200  # unpacked size over size on disk
+ALWAYS_UNPACKED = 2**26  # up to this many bytes, any expansion is allowed
 
 
 def check_unpacked(path: Path, size: int) -> None:
@@ -22,16 +22,19 @@ def check_unpacked(path: Path, size: int) -> None:
 
 
 def check_archive(path: Path) -> None:
+    """Refuse a zip archive whose members unpack to more than the limits allow."""
     with zipfile.ZipFile(path) as archive:
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
 
 
 def check_values(path: Path, count: int, most: int = MAX_VALUES) -> None:
+    """Refuse a file that would give more than `most` values."""
     if count > most:
         raise InputError(f"{path} comes to {count:,} values and the limit is {most:,}; use fewer rows or inputs")
 
 
 def check_table(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table with too many columns or cells, or with far more cells than its file has bytes."""
     if columns > MAX_COLUMNS:
         raise InputError(f"{path} has {columns:,} columns and the limit is {MAX_COLUMNS:,}; use an .npz file")
     check_values(path, rows * columns, MAX_CELLS)

@@ -6,16 +6,17 @@ import pyarrow.compute as pc
 
 UNITS = "%$€£¥₹"
 UNIT = f"[{UNITS}]"
-PER_CENT = 1
-DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # a fraction or a thousand
+PER_CENT = 1  # what `units` gives for %
+AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234 or 1,234: the mark may start a fraction or group thousands
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Return a mask of the cells in which the regular expression is found."""
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def bare(cells: pa.Array) -> pa.Array:
-    """Without units, with plain signs, and with a space for any mark that only ever groups digits."""
+def normalise(cells: pa.Array) -> pa.Array:
+    """Remove units, write every negative with a leading minus, and turn apostrophes and odd spaces into spaces."""
     if not matches(cells, r"[^-+\d.,]|-$").any():
         return cells
     for pattern, plain in (
@@ -30,28 +31,28 @@ def bare(cells: pa.Array) -> pa.Array:
 
 
 def units(cells: pa.Array) -> np.ndarray:
-    """Each cell's currency or per cent sign, as its place in UNITS from 1, or 0."""
+    """Return each cell's currency or per cent sign as its position in UNITS, from 1, or 0 if it has none."""
     found = np.zeros(len(cells), np.int8)
     for place, unit in enumerate(UNITS if matches(cells, UNIT).any() else "", 1):
         found[matches(cells, f"[{unit}]")] = place
     return found
 
 
-def fits(cells: pa.Array, decimal: str) -> np.ndarray:
-    """Which `bare` cells are numbers under this decimal mark."""
+def is_number(cells: pa.Array, decimal: str) -> np.ndarray:
+    """Return a mask of the normalised cells that are numbers under this decimal mark."""
     group = "," if decimal == "." else r"\."
     whole = rf"\d+|[1-9]\d{{0,2}}(?:[ {group}]\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
     return matches(cells, rf"^[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$")
 
 
-def values(cells: pa.Array, decimal: str) -> np.ndarray:
-    """Of cells that fit."""
+def parse(cells: pa.Array, decimal: str) -> np.ndarray:
+    """Convert cells that pass `is_number` to float64."""
     for mark, plain in ((" ", ""), ("," if decimal == "." else ".", ""), (",", ".")):
         cells = pc.replace_substring(cells, mark, plain)
     return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def proofs(cells: pa.Array) -> set[str]:
-    """The decimal marks that some cell cannot be read without."""
-    point, comma = fits(cells, "."), fits(cells, ",")
+def proven_marks(cells: pa.Array) -> set[str]:
+    """Return each decimal mark that some cell needs: 0,5 proves the comma, while 1,234 proves neither."""
+    point, comma = is_number(cells, "."), is_number(cells, ",")
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}

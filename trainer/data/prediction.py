@@ -19,6 +19,8 @@ Model = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Predictions:
+    """The output table of `predict`, by column, and notes on how the file was read."""
+
     columns: dict[str, list[Any]]  # one entry for each row of the file, within its dates
     notes: tuple[str, ...]
 
@@ -26,9 +28,12 @@ class Predictions:
 def predict(
     model: Model, recipe: Recipe, statistics: Statistics, source: Source, keep: Sequence[str] = ()
 ) -> Predictions:
-    """A row that the recipe cannot use keeps its place, with no prediction and the reason."""
+    """Run a model on a file's rows, and copy the columns named in `keep` beside its answers.
+
+    A row that the recipe cannot use stays in the output, with no prediction and the reason.
+    """
     content = loading.read(source, recipe)
-    copied = _copied(content, recipe, keep)
+    copied = _kept_columns(content, recipe, keep)
     prepared = loading.prepare(source, recipe, statistics, labelled=False, content=content)
     examples, selection = loading.require_rows(source, prepared.examples), prepared.selection
     outputs = model(examples.x)
@@ -51,10 +56,10 @@ def predict(
     return Predictions(columns, prepared.notes)
 
 
-def _copied(content: Any, recipe: Recipe, keep: Sequence[str]) -> dict[str, np.ndarray]:
+def _kept_columns(content: Any, recipe: Recipe, keep: Sequence[str]) -> dict[str, np.ndarray]:
     if isinstance(content, Arrays):
         if keep:
-            raise InputError("--keep copies columns of a table, and this is none; remove it")
+            raise InputError("--keep copies columns, and this file is not a table; remove --keep")
         return {"file": np.array(content.names, object)} if content.names else {}
     copied = {}
     for name in (*keep, *([recipe.series] if recipe.series and recipe.series in content else [])):
@@ -77,7 +82,7 @@ def _answers(outputs: np.ndarray, examples: Examples, recipe: Recipe) -> dict[st
     outputs = outputs.astype(np.float64)
     if examples.offset is not None:
         return {"prediction": np.clip(outputs[:, 0] * examples.scale + examples.offset, *examples.bounds)}
-    counted = all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in recipe.classes)
-    labels = np.array([*map(int if counted else str, recipe.classes)], object)
+    numbered = all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in recipe.classes)
+    labels = np.array([*map(int if numbered else str, recipe.classes)], object)
     probability = 1 / np.exp(outputs - outputs.max(axis=1, keepdims=True)).sum(axis=1)
     return {"prediction": labels[outputs.argmax(axis=1)], "probability": probability.round(6)}

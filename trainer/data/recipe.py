@@ -17,20 +17,23 @@ MAX_SAMPLE_VALUES = 2**22
 
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 Names = Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]
-Side = Annotated[int, Field(ge=1, le=1024)]
+ImageSide = Annotated[int, Field(ge=1, le=1024)]
 
 
 def name_key(name: str) -> str:
-    """Names of columns, categories and classes match whatever their case, spacing and form of accents."""
+    """Normalise the name of a column, category or class, so that case, spacing and Unicode form do not matter."""
     return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 class Range(Schema):
+    """An interval that may be open at either end."""
+
     min: float | None = None
     max: float | None = None
 
     @property
     def limits(self) -> tuple[float, float]:
+        """The lower and upper limit, with infinity for an open end."""
         return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
 
     @model_validator(mode="after")
@@ -40,7 +43,7 @@ class Range(Schema):
         return self
 
 
-class Preparation(Schema):
+class RecipeSettings(Schema):
     """The part of a recipe that the buyer writes."""
 
     target: Text | None = Field(None, description="The column to predict.")
@@ -92,7 +95,9 @@ class Preparation(Schema):
             raise ValueError(f"the target {self.target} is also an input; remove it from the inputs, or set a horizon")
         numeric = set(map(name_key, [*self.numbers, *self.lags, self.target or "", self.reference or ""]))
         if stray := [name for name in self.ranges if name_key(name) not in numeric]:
-            raise ValueError(f"ranges names {stray[0]}, which is no number of the recipe; correct or remove it")
+            raise ValueError(
+                f"ranges names {stray[0]}, which is not a numeric column of the recipe; correct or remove it"
+            )
         if sum(map(len, self.lags.values())) > MAX_COLUMNS:
             raise ValueError(f"there are over {MAX_COLUMNS:,} lags; remove some")
         if self.classes and (self.reference or self.bounds != Range()):
@@ -100,34 +105,42 @@ class Preparation(Schema):
         return self
 
 
-class Recipe(Preparation):
-    """Of the validation rows this tells only their shape, column names, classes and categories."""
+class Recipe(RecipeSettings):
+    """The complete, public description of how rows become tensors.
+
+    It reveals only the validation rows' shape, column names, classes and categories.
+    """
 
     version: Literal[1] = 1
     inputs: Literal["table", "numbers", "pixels", "tokens"] = "table"
-    shape: tuple[Annotated[int, Field(ge=1)], ...] = Field((), max_length=4)  # of one sample, unless it is a table's
+    shape: tuple[Annotated[int, Field(ge=1)], ...] = Field((), max_length=4)  # of one sample; empty for a table
     scaling: Literal["buyer", "site", "none"] = "none"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        """The shape of one sample, as the model takes it."""
         if self.inputs != "table":
             return self.shape
         return (self.numeric_inputs + sum(map(len, self.categories.values())) + 2 * len(self.calendar),)
 
     @property
     def input_dtype(self) -> Literal["float32", "int64"]:
+        """The type of the model's inputs."""
         return "int64" if self.inputs == "tokens" else "float32"
 
     @property
     def classifies(self) -> bool:
+        """Whether the target is a class rather than a number."""
         return bool(self.classes)
 
     @property
     def outputs(self) -> int:
+        """The number of model outputs: one per class, or one for a number."""
         return len(self.classes) or 1
 
     @property
     def has_reference(self) -> bool:
+        """Whether the model predicts the change from a reference column."""
         return self.reference is not None
 
     @property
@@ -137,7 +150,7 @@ class Recipe(Preparation):
 
     @property
     def numeric_inputs(self) -> int:
-        """How many inputs have statistics."""
+        """The number of inputs that have a mean, a scale and a fill in `Statistics`."""
         if self.inputs == "table":
             return len(self.numbers) + sum(map(len, self.lags.values()))
         return self.shape[self.scaled_axis] if self.inputs == "numbers" and self.scaling != "none" else 0
@@ -156,7 +169,10 @@ class Recipe(Preparation):
 
 
 class Statistics(Schema):
-    """Measured from one party's rows. An input becomes (value - mean) / scale, with its fill for a missing value."""
+    """The scaling measured from one party's rows.
+
+    An input becomes (value - mean) / scale. A missing value is first replaced by the input's fill.
+    """
 
     means: tuple[float, ...] = ()
     scales: tuple[Annotated[float, Field(gt=0)], ...] = ()

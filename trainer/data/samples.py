@@ -1,21 +1,29 @@
-"""The recipe for arrays and images."""
+"""Applying a recipe to arrays and images."""
 
 from typing import Any
 
 import numpy as np
 
 from trainer.base.errors import InputError
-from trainer.data.arrays import Arrays, no_labels
-from trainer.data.examples import PIXEL_MAX, Prepared, Selection, assemble, measure_target, positions, spread
+from trainer.data.arrays import Arrays, missing_labels_error
+from trainer.data.examples import (
+    PIXEL_MAX,
+    PreparedRows,
+    RowSelection,
+    label_indices,
+    make_examples,
+    scale_of,
+    target_statistics,
+)
 from trainer.data.recipe import MAX_CLASSES, Recipe, Statistics
 from trainer.data.settings import DataSettings
 from trainer.data.source import Source
 
 
-def complete(settings: DataSettings, source: Source, arrays: Arrays) -> Recipe:
-    """The recipe, with what the buyer left out taken from the validation arrays."""
+def complete_recipe(settings: DataSettings, source: Source, arrays: Arrays) -> Recipe:
+    """Build the recipe, taking what the buyer left out from the validation arrays."""
     if arrays.y is None:
-        raise no_labels(source)
+        raise missing_labels_error(source)
     x, y = arrays.x, arrays.y
     usual = "pixels" if x.dtype == np.uint8 else "tokens" if x.dtype.kind in "iu" else "numbers"
     inputs = settings.inputs or usual
@@ -25,9 +33,12 @@ def complete(settings: DataSettings, source: Source, arrays: Arrays) -> Recipe:
     return settings.recipe(inputs=inputs, shape=shape, classes=classes, scaling=settings.scaling or "none")
 
 
-def prepare(source: Source, arrays: Arrays, recipe: Recipe, statistics: Statistics | None, labelled: bool) -> Prepared:
+def prepare(
+    source: Source, arrays: Arrays, recipe: Recipe, statistics: Statistics | None, labelled: bool
+) -> PreparedRows:
+    """Check, convert and scale the arrays. Without `statistics`, measure them from the rows that are kept."""
     x = _inputs(source, arrays.x, recipe)
-    selection = Selection(len(x))
+    selection = RowSelection(len(x))
     if arrays.x.dtype.kind == "f":
         selection.drop(~np.isfinite(x).reshape(len(x), -1).all(axis=1), "an input is not a finite number")
     truth = _truth(source, arrays.y, recipe, selection) if labelled else np.zeros(len(x))
@@ -39,17 +50,17 @@ def prepare(source: Source, arrays: Arrays, recipe: Recipe, statistics: Statisti
     if statistics is None:
         columns = [features[..., index] for index in range(recipe.numeric_inputs if len(x) else 0)]
         means = tuple(float(column.mean(dtype=np.float64)) for column in columns)
-        measured: dict[str, Any] = {"means": means, "scales": tuple(map(spread, columns)), "fills": means}
-        statistics = Statistics(**measured, **measure_target(recipe, truth, None))
+        measured: dict[str, Any] = {"means": means, "scales": tuple(map(scale_of, columns)), "fills": means}
+        statistics = Statistics(**measured, **target_statistics(recipe, truth, None))
     if recipe.numeric_inputs and len(x):
         features -= np.array(statistics.means, np.float32)
         features /= np.array(statistics.scales, np.float32)
-    examples = assemble(recipe, statistics, x, truth, None, dropped=selection.dropped(), rows=rows)
-    return Prepared(examples, statistics, selection)
+    examples = make_examples(recipe, statistics, x, truth, None, dropped=selection.dropped(), rows=rows)
+    return PreparedRows(examples, statistics, selection)
 
 
 def _classes(y: np.ndarray) -> tuple[str, ...]:
-    """Labels that count from 0 keep their numbers as outputs, as a buyer's own model expects."""
+    """List the classes. Labels that count from 0 keep their numbers as outputs, as a buyer's own model expects."""
     if y.dtype.kind in "iu" and y.min() >= 0 and y.max() < MAX_CLASSES:
         return tuple(map(str, range(int(y.max()) + 1)))
     return tuple(label for label in np.unique(y).astype(str).tolist() if label not in ("", "nan"))
@@ -83,12 +94,12 @@ def _inputs(source: Source, x: np.ndarray, recipe: Recipe) -> np.ndarray:
     return x
 
 
-def _truth(source: Source, y: np.ndarray | None, recipe: Recipe, selection: Selection) -> np.ndarray:
+def _truth(source: Source, y: np.ndarray | None, recipe: Recipe, selection: RowSelection) -> np.ndarray:
     if y is None:
-        raise no_labels(source)
+        raise missing_labels_error(source)
     if recipe.classifies:
         labels, codes = np.unique(y, return_inverse=True)
-        truth = positions(labels.astype(str).tolist(), recipe.classes)[codes]
+        truth = label_indices(labels.astype(str).tolist(), recipe.classes)[codes]
         selection.drop(truth < 0, "the class is not one of the task's")
         return truth
     if y.dtype.kind in "US":

@@ -15,7 +15,7 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
-def _clock_time(moment: datetime) -> datetime:
+def _drop_time_zone(moment: datetime) -> datetime:
     return moment.replace(tzinfo=None)
 
 
@@ -34,7 +34,7 @@ def _one_character(name: str) -> str:
 
 Separator = Annotated[str, AfterValidator(_one_character)]
 Text = Annotated[str, BeforeValidator(_as_text), Field(max_length=200)]
-Moment = Annotated[datetime, BeforeValidator(_no_bare_number), AfterValidator(_clock_time)]
+Moment = Annotated[datetime, BeforeValidator(_no_bare_number), AfterValidator(_drop_time_zone)]
 MissingMarkers = Annotated[tuple[Text, ...], Field(max_length=100, description=OPTIONS["missing"].help)]
 
 
@@ -60,6 +60,8 @@ class ReadingOptions(Schema):
 
 
 class Source(ReadingOptions):
+    """A data file with the options for reading it."""
+
     path: Path = Field(description="A table, an .npz or IDX file, or a folder of images by class.")
 
     @classmethod
@@ -69,5 +71,6 @@ class Source(ReadingOptions):
 
     @property
     def is_table(self) -> bool:
+        """Whether the path names a table, rather than arrays or a folder of images."""
         name = self.path.name.lower().removesuffix(".gz")
         return not (self.path.is_dir() or name.endswith((".npz", ".idx", "ubyte")))

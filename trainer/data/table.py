@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from trainer.base.errors import InputError
 from trainer.data import dates, layout
-from trainer.data.column import Column
-from trainer.data.examples import positions
+from trainer.data.column import Column, TableContext
+from trainer.data.examples import label_indices
 from trainer.data.formats import read_cells
 from trainer.data.options import spell_option
 from trainer.data.recipe import name_key
@@ -21,19 +21,23 @@ from trainer.data.source import Source
 
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 REMARK = re.compile(r"^[#*(©]|: |^(\S+ ){4}|^(?i:source|note|end of)|\brows\b")
-MOST_FOOTNOTES = 20
+MAX_FOOTNOTES = 20
 
 
 def read_table(source: Source | Path) -> "Table":
-    """For example `table = read_table(path)`, then `table["heat"].numbers()` and `table.times(["date", "hour"])`."""
+    """Read a CSV, TSV, workbook or Parquet file.
+
+    For example `table = read_table(path)`, then `table["heat"].numbers()` and `table.times(["date", "hour"])`.
+    """
     source = source if isinstance(source, Source) else Source(path=source)
     return Table(source, read_cells(source))
 
 
 class Table:
-    """Columns are found by name in any letter case, and are read when asked for: a fault in another is no obstacle.
+    """A file's data rows, as columns that are found by name in any letter case.
 
-    `rows` numbers the rows as a spreadsheet would. `notes` says what was left out or assumed.
+    A column is parsed only when asked for, so a fault in an unused one does no harm. `rows` numbers the rows as a
+    spreadsheet would. `notes` says what was left out or assumed.
     """
 
     def __init__(self, source: Source, cells: layout.Cells) -> None:
@@ -48,15 +52,17 @@ class Table:
         for place, name in enumerate(self.names):
             self._places.setdefault(name_key(name), []).append(place)
         self.rows = np.arange(len(cells.columns[0]) if cells.columns else 0) + cells.first_row
-        if named and len(self) and cells.first_row > 1:  # a file with a header row may have other rows that are no data
-            self._keep(self._body())
+        if named and len(self) and cells.first_row > 1:  # Parquet has no header row, and only data rows
+            self._keep_rows(self._data_rows())
         if not named or not len(self):
             raise InputError(f"{source.path} has no rows; name a file with a header and rows below it")
         for name, value in source.where.items():
             labels, codes = self[name].labels()
-            self._keep(np.append(positions(labels, [value]), -1)[codes] == 0)
+            self._keep_rows(np.append(label_indices(labels, [value]), -1)[codes] == 0)
             if not len(self):
-                raise InputError(f"no row of {source.path} has {value!r} in the column {name!r}; correct where")
+                raise InputError(
+                    f"no row of {source.path} has {value!r} in the column {name!r}; correct --where (where in a file)"
+                )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,6 +81,7 @@ class Table:
         return self._column(first)
 
     def require(self, names: Sequence[str]) -> None:
+        """Raise an error that lists any of these columns that the table lacks."""
         if absent := [name for name in dict.fromkeys(names) if name not in self]:
             close = difflib.get_close_matches(name_key(absent[0]), self._places, n=1)
             listed = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12)
@@ -83,7 +90,10 @@ class Table:
             raise InputError(f"{self.source.path} has no column {lacking} ({hint}); add or rename it")
 
     def times(self, names: Sequence[str]) -> np.ndarray:
-        """datetime64[s] from one column; a date and a time of day or hour; or year, month, day, ... as far as given."""
+        """Return each row's time as datetime64[s].
+
+        `names` is one column; a date and a time of day or hour; or year, month, day and so on, as far as they go.
+        """
         first, *rest = (self[name] for name in names)
         if not rest:
             return first.times()
@@ -94,36 +104,44 @@ class Table:
             start = dates.compose(parts[0], parts[1], parts[2] if parts[2:] else np.ones(1), np.zeros(1))
         seconds = np.zeros(len(self))
         for column, unit in zip(rest, (3600, 60, 1, 0, 0), strict=False):
-            seconds += column.clock() if column.kind == "clock" else column.numbers() * unit
+            seconds += column.times_of_day() if column.kind == "clock" else column.numbers() * unit
         known = ~np.isnan(sum(parts, seconds)) & (bool(parts) | ~np.isnat(start))
         if (bad := known & (np.isnat(start) | (seconds < 0) | (seconds > 86400))).any():
             where = f"{self.source.path}, row {self.rows[bad.argmax()]}"
-            raise InputError(f"{where}: {', '.join(names)} do not make a time; correct the row, or the order of time")
+            raise InputError(
+                f"{where}: {', '.join(names)} do not make a time; correct the row, or the order of the time columns"
+            )
         return np.where(known, start + np.where(known, seconds, 0).astype(np.int64), dates.NAT)
 
     def note(self, text: str) -> None:
+        """Record a note for the user, once."""
         if text not in self.notes:
             self.notes.append(text)
 
     def _column(self, place: int) -> Column:
-        return Column(self.names[place], self._columns[place], self)
+        context = TableContext(self.source, self.rows, self.note, self._usual_decimal)
+        return Column(self.names[place], self._columns[place], context)
 
     @cached_property
-    def _decimal_proofs(self) -> set[str]:
-        return set().union(*(column.decimal_proofs() for column in self))
+    def _proven_decimal_marks(self) -> set[str]:
+        return set().union(*(column.proven_decimal_marks() for column in self))
 
-    def usual_decimal(self, mark: str) -> str:
-        """For a column like 1.234 or 1,234 throughout. Semicolons hint at decimal commas, and prove nothing."""
-        if len(self._decimal_proofs) == 1:
-            return min(self._decimal_proofs)
-        return "." if mark == "." and self._separator != ";" and not self._decimal_proofs else ""
+    def _usual_decimal(self, mark: str) -> str:
+        """Choose the decimal mark for a column whose cells all look like 1.234 or 1,234, with `mark` in them.
 
-    def _keep(self, mask: np.ndarray) -> None:
+        The other columns decide if they can. Otherwise a point is a decimal mark, except between semicolons, which hint
+        at decimal commas. An empty result means that it stays ambiguous.
+        """
+        if len(self._proven_decimal_marks) == 1:
+            return min(self._proven_decimal_marks)
+        return "." if mark == "." and self._separator != ";" and not self._proven_decimal_marks else ""
+
+    def _keep_rows(self, mask: np.ndarray) -> None:
         if not mask.all():
             self.rows, self._columns = self.rows[mask], [column.filter(mask) for column in self._columns]
 
-    def _body(self) -> np.ndarray:
-        """Which rows hold data: not empty ones, units, a repeated header, or totals and remarks at the foot."""
+    def _data_rows(self) -> np.ndarray:
+        """Mark the data rows, leaving out empty rows, units, a repeated header, and totals or remarks at the foot."""
         empty = header = np.arange(len(self))
         for name, column in zip(self.names, self._columns, strict=True):
             if len(empty):
@@ -142,11 +160,11 @@ class Table:
             self.note(
                 f"left out row {row} ({cells!r}) as units; if it is the header, set {spell_option('header_row', row)}"
             )
-        for place in filled[:0:-1][:MOST_FOOTNOTES]:
+        for place in filled[:0:-1][:MAX_FOOTNOTES]:
             cells = self._row(place)
             first = next(filter(None, cells), "")
             remark = len(cells) > 1 and not any(cells[1:]) and REMARK.search(first)
-            if not (remark or (name_key(first).rstrip(":") in TOTALS and self._once(cells.index(first), first))):
+            if not (remark or (name_key(first).rstrip(":") in TOTALS and self._occurs_once(cells.index(first), first))):
                 break
             body[place] = False
             self.notes.append(f"left out row {self.rows[place]} ({first[:40]!r}) as a footer")
@@ -155,7 +173,7 @@ class Table:
     def _row(self, place: int) -> list[str]:
         return [str(cells[place].as_py()).strip() if cells[place].is_valid else "" for cells in self._columns]
 
-    def _once(self, place: int, cell: str) -> bool:
+    def _occurs_once(self, place: int, cell: str) -> bool:
         return pc.sum(pc.match_substring(self._columns[place], cell)).as_py() == 1
 
 

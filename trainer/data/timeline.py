@@ -6,11 +6,12 @@ import numpy as np
 
 SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 MONTHS = {"mo": 1, "y": 12}
-SPAN = 2**40  # wider than any two times lie apart, in seconds, so series and time share one sortable number
+SPAN = 2**40  # more seconds than lie between any two times, so series * SPAN + time sorts by series, then time
 
 
 def shifted(times: np.ndarray, step: str, steps: int) -> np.ndarray:
-    count, unit = _split(step)
+    """Move times forward by `steps` steps. With steps of months, the last day of a month stays the last day."""
+    count, unit = _parse_step(step)
     if unit in SECONDS:
         return times + np.timedelta64(steps * count * SECONDS[unit], "s")
     month = times.astype("M8[M]")
@@ -21,13 +22,13 @@ def shifted(times: np.ndarray, step: str, steps: int) -> np.ndarray:
 
 
 def step_seconds(step: str) -> float:
-    """With months of average length."""
-    count, unit = _split(step)
+    """Return a step's length in seconds, taking months at their average length."""
+    count, unit = _parse_step(step)
     return count * (SECONDS.get(unit) or MONTHS[unit] * 365.25 / 12 * SECONDS["d"])
 
 
 def usual_step(times: np.ndarray, series: np.ndarray) -> str | None:
-    """The most common gap between a series' rows, if at least half of the gaps are that one."""
+    """Return the most common gap within a series, such as "1h", or None if under half of the gaps have that length."""
     known = ~np.isnat(times)
     order = np.lexsort((times[known], series[known]))
     times, same = times[known][order], np.diff(series[known][order]) == 0
@@ -58,10 +59,13 @@ def cycle(times: np.ndarray, name: str) -> np.ndarray:
 
 
 class Timeline:
-    """Of rows that share a series and a time, the first stands and the others are `repeated`."""
+    """An index of rows by series and time.
+
+    Of rows that share both, the first is used, and the mask `repeated` marks the others.
+    """
 
     def __init__(self, times: np.ndarray, series: np.ndarray, step: str) -> None:
-        count, unit = _split(step)
+        count, unit = _parse_step(step)
         self._step = count * (SECONDS | MONTHS)[unit]
         known = ~np.isnat(times)
         ticks = np.where(known, times.astype("M8[s]" if unit in SECONDS else "M8[M]").astype(np.int64), 0)
@@ -72,7 +76,7 @@ class Timeline:
         self.repeated[self._rows] = False
 
     def at(self, values: np.ndarray, steps: int, *, or_before: bool = False) -> np.ndarray:
-        """Each row's value `steps` later, or NaN. With `or_before`, the last known value up to that time."""
+        """Look up each row's value `steps` later, or NaN. With `or_before`, take the last known value up to then."""
         keys, values, result = self._sorted, values[self._rows], np.full(len(self._keys), np.nan)
         if len(keys) and abs(steps * self._step) < SPAN // 4:
             wanted = keys + steps * self._step
@@ -85,6 +89,6 @@ class Timeline:
         return result
 
 
-def _split(step: str) -> tuple[int, str]:
+def _parse_step(step: str) -> tuple[int, str]:
     _, count, unit = re.split(r"(\d+)", step)
     return int(count), unit

@@ -1,9 +1,11 @@
 """The table in an xlsx workbook."""
 
-import re
+import string
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -20,44 +22,68 @@ MAX_TEXT_BYTES = 2**33  # if every cell of text were as long as the longest
 
 
 def read_workbook(source: Source) -> Cells:
+    """Read the cells below the header of the sheet that holds the table."""
     limits.check_archive(source.path)
-    _check_extent(source.path)
     try:
+        _check_extent(source.path)
         with source.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet, notes = _choose(source, book)
-    except CalamineError as error:
+            sheet, notes = _choose_sheet(source, book)
+    except (CalamineError, ParseError) as error:
         raise ValueError(error) from None
     limits.check_table(source.path, sheet.total_height + 1, sheet.total_width + 1)
     rows = sheet.to_python(skip_empty_area=False)
-    top = [list(map(_spell, row)) for row in rows[: (source.header_row or 0) + layout.HEAD_ROWS]]
+    top = [list(map(_as_text, row)) for row in rows[: (source.header_row or 0) + layout.HEAD_ROWS]]
     header = layout.find_header(source, top)
     columns = [_column(column[1:]) for column in zip(*rows[header:], strict=True)]
     return Cells(top[header], columns, header + 2, notes=notes)
 
 
 def _check_extent(path: Path) -> None:
-    """The library lays out a sheet whole and copies shared text to each cell: a small file could take any memory."""
-    longest = shared = 0
+    """Refuse a workbook that would fill the memory, before calamine loads it.
+
+    calamine allocates every cell between a sheet's corners, and copies a shared text into each cell that uses it.
+    """
+    longest_text = shared_cells = 0
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
             if name.lower().endswith("sharedstrings.xml"):
-                longest = max(map(len, re.split(rb"</(?:\w+:)?si>", archive.read(name))))
-            elif "worksheets/" in name.lower():
-                xml = archive.read(name)
-                shared += xml.count(b't="s"')
-                rows = max(map(int, re.findall(rb"""r=["'][A-Za-z]*(\d{4,18})""", xml)), default=1000)
-                letters = {found.upper() for found in re.findall(rb"""r=["']([A-Za-z]{2,8})\d""", xml)}
-                widths = (sum((code - 64) * 26**place for place, code in enumerate(each[::-1])) for each in letters)
-                if rows * max(widths, default=26) > MAX_SHEET_CELLS:
-                    raise InputError(
-                        f"a sheet of {path} spans over {MAX_SHEET_CELLS:,} cells; "
-                        "delete stray cells far from the table, or save it as CSV"
-                    )
-    if longest * shared > MAX_TEXT_BYTES:
+                texts = ("".join(item.itertext()) for item in _elements(archive, name, "si"))
+                longest_text = max((len(text.encode()) for text in texts), default=0)
+            elif "worksheets/" in name.lower() and name.lower().endswith(".xml"):
+                height = width = 0
+                for row in _elements(archive, name, "row"):
+                    height, width = max(height, int(row.get("r", height + 1))), max(width, len(row))
+                    for cell in row:
+                        row_number, column_number = _position(cell.get("r", "A1"))
+                        height, width = max(height, row_number), max(width, column_number)
+                        shared_cells += cell.get("t") == "s"
+                    if height * width > MAX_SHEET_CELLS:
+                        raise InputError(
+                            f"a sheet of {path} spans over {MAX_SHEET_CELLS:,} cells; "
+                            "delete stray cells far from the table, or save it as CSV"
+                        )
+    if longest_text * shared_cells > MAX_TEXT_BYTES:
         raise InputError(f"{path} may unpack to over {MAX_TEXT_BYTES // 2**30} GiB of text; save it as CSV")
 
 
-def _choose(source: Source, book: CalamineWorkbook) -> tuple[CalamineSheet, tuple[str, ...]]:
+def _elements(archive: zipfile.ZipFile, name: str, tag: str) -> Iterator[Element]:
+    """Yield the elements with this tag from an XML file of the archive, freeing each after use."""
+    with archive.open(name) as file:
+        for _, element in iterparse(file):
+            if element.tag.rpartition("}")[2] == tag:
+                yield element
+                element.clear()
+
+
+def _position(reference: str) -> tuple[int, int]:
+    """Return the row and column numbers of a cell reference: AB12 gives (12, 28)."""
+    letters, column = reference.rstrip(string.digits), 0
+    for letter in letters.upper():
+        column = 26 * column + string.ascii_uppercase.index(letter) + 1
+    return int(reference[len(letters) :]), column
+
+
+def _choose_sheet(source: Source, book: CalamineWorkbook) -> tuple[CalamineSheet, tuple[str, ...]]:
     """The sheet that was named, or else the only visible one that holds a table."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if source.sheet:
@@ -77,11 +103,11 @@ def _choose(source: Source, book: CalamineWorkbook) -> tuple[CalamineSheet, tupl
 def _column(cells: tuple[Any, ...]) -> pa.ChunkedArray:
     if all(type(cell) in (float, int) or cell == "" for cell in cells):
         return pa.chunked_array([[None if cell == "" else float(cell) for cell in cells]], pa.float64())
-    return pa.chunked_array([list(map(_spell, cells))], pa.string())
+    return pa.chunked_array([list(map(_as_text, cells))], pa.string())
 
 
-def _spell(cell: Any) -> str:
+def _as_text(cell: Any) -> str:
     if not isinstance(cell, float):
         return str(cell)
     text = str(cell).removesuffix(".0")
-    return text + "0" if text[-4:-3] == "." and "e" not in text else text  # or 1.234 could pass for thousands
+    return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.2340 cannot be taken for thousands

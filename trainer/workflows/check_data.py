@@ -17,29 +17,36 @@ from trainer.task.spec import Spec
 
 
 @dataclass(frozen=True)
-class Demands:
-    """`spec` is None when the model is known only as code that was not run."""
+class Requirements:
+    """What a task asks of a seller's file. `spec` is None if the model is code that was not run."""
 
     recipe: Recipe
     min_samples: int
     spec: Spec | None
 
 
-def read_demands(path: Path, *, run_model: bool) -> Demands:
-    """The file may be someone else's: its model's code runs only if asked, and its validation rows may be absent."""
+def read_requirements(path: Path, *, run_model: bool) -> Requirements:
+    """Read a task file's requirements.
+
+    The file may be someone else's, so its model's code runs only if `run_model` is set. Its validation rows are read
+    only if the recipe is incomplete without them.
+    """
     task = TaskFile.read(path)
     data = task.data
-    listed = data.target and (data.classes or data.predicts == "number") and all(data.categories.values())
-    recipe = data.recipe(scaling=data.scaling or "buyer") if listed else loading.fit(data, path.parent)[0]
+    self_contained = data.target and (data.classes or data.predicts == "number") and all(data.categories.values())
+    recipe = data.recipe(scaling=data.scaling or "buyer") if self_contained else loading.fit(data, path.parent)[0]
     if task.model.architecture not in BUILT_IN and not run_model:
-        return Demands(recipe, task.min_samples, None)
+        return Requirements(recipe, task.min_samples, None)
     graph, _ = models.create(task.model.model_copy(update={"weights": None}), recipe, path.parent)
-    return Demands(recipe, task.min_samples, task.spec(recipe, graph, str(path)))
+    return Requirements(recipe, task.min_samples, task.spec(recipe, graph, str(path)))
 
 
-def check(source: Source, demands: Demands) -> dict[str, Any]:
-    """The file's description, and under `task` the verdict. A file that cannot be read at all is an error."""
-    recipe, spec = demands.recipe, demands.spec
+def check(source: Source, requirements: Requirements) -> dict[str, Any]:
+    """Describe a file, and report under `task` whether it fits and what a round would cost.
+
+    A file that cannot be read at all raises an error.
+    """
+    recipe, spec = requirements.recipe, requirements.spec
     source = loading.for_training(source, recipe)
     content = loading.read(source, recipe)
     report = describe(content, strict=False)
@@ -50,8 +57,8 @@ def check(source: Source, demands: Demands) -> dict[str, Any]:
         verdict |= {"usable_rows": rows, "dropped": prepared.examples.dropped}
         report["notes"] = list(dict.fromkeys([*report["notes"], *prepared.notes]))
         loading.require_rows(source, prepared.examples)
-        if rows < demands.min_samples:
-            raise InputError(f"{rows:,} rows are usable and the task asks for {demands.min_samples:,}; add rows")
+        if rows < requirements.min_samples:
+            raise InputError(f"{rows:,} rows are usable and the task asks for {requirements.min_samples:,}; add rows")
     except InputError as error:
         report["notes"] = [note for note in report["notes"] if note != str(error)]
         return report | {"task": verdict | {"reason": str(error)}}

@@ -13,7 +13,7 @@ from trainer.base.errors import InputError
 if TYPE_CHECKING:
     from trainer.data.source import Source
 
-FIGURES = ("name", "kind", "missing", "mean", "min", "max", "distinct", "shape")
+COLUMN_FIELDS = ("name", "kind", "missing", "mean", "min", "max", "distinct", "shape")
 
 
 @click.group()
@@ -40,24 +40,24 @@ def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading:
 
     source = Source.from_options(file, reading)
     if task is None and (source.since or source.until):
-        raise InputError("--since and --until go by a task's time column; add --task")
-    report = describe(loading.read(source)) if task is None else _against(source, task, run_model, profile)
+        raise InputError("--since and --until need a task's time column; add --task")
+    report = describe(loading.read(source)) if task is None else _check_against_task(source, task, run_model, profile)
     (print_json if as_json else _print)(report)
     if task is not None and not report["task"]["fits"]:
         raise InputError(report["task"]["reason"])
 
 
-def _against(source: "Source", task: str, run_model: bool, profile: Any) -> dict[str, Any]:
+def _check_against_task(source: "Source", task: str, run_model: bool, profile: Any) -> dict[str, Any]:
     from marketplace.roles.buyer import quote
     from trainer.workflows import check_data
 
     if task.isdecimal():
         task_files = open_task_files(profile)
         spec = task_files.manifest(task_files.market.task(int(task))).spec
-        demands = check_data.Demands(spec.recipe, spec.min_samples, spec)
+        requirements = check_data.Requirements(spec.recipe, spec.min_samples, spec)
     else:
-        demands = check_data.read_demands(Path(task), run_model=run_model)
-    report = check_data.check(source, demands)
+        requirements = check_data.read_requirements(Path(task), run_model=run_model)
+    report = check_data.check(source, requirements)
     if report["task"]["fits"]:
         report["task"]["round_gas"] = quote.POST_GAS
     return report
@@ -66,11 +66,11 @@ def _against(source: "Source", task: str, run_model: bool, profile: Any) -> dict
 def _print(report: dict[str, Any]) -> None:
     columns = report["columns"]
     click.echo(f"{report['rows']:,} rows, {len(columns):,} columns\n")
-    shown = [name for name in FIGURES if any(name in column for column in columns)]
+    shown = [name for name in COLUMN_FIELDS if any(name in column for column in columns)]
     print_table([{name: column.get(name) for name in shown} for column in columns])
     if verdict := report.get("task"):
         fields = {"fits": verdict["fits"], "usable rows": verdict["usable_rows"]}
-        fields["dropped"] = "; ".join(f"{n:,} as {reason}" for reason, n in verdict["dropped"].items()) or "none"
+        fields["dropped"] = "; ".join(f"{n:,} because {reason}" for reason, n in verdict["dropped"].items()) or "none"
         if verdict.get("unused_columns"):
             fields["unused columns"] = ", ".join(verdict["unused_columns"])
         if "round_seconds" in verdict:

@@ -85,12 +85,13 @@ interface = cache(Interface)
 
 @dataclass(frozen=True)
 class Contract:
-    """A shipped contract at an address. `contract("name", *arguments)` encodes a call, and sends nothing."""
+    """A shipped contract at an address."""
 
     name: str
     address: str
 
     def __call__(self, function: str, *arguments: Any, deposit: tuple[str, int] | None = None) -> Call:
+        """Encode a call of one of its functions. This sends nothing."""
         return interface(self.name).call(self.address, function, *arguments, deposit=deposit)
 
 

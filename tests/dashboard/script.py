@@ -43,7 +43,7 @@ class Script(Trade):
         self._ready, self._salt = set(), 0
 
     def name_token(self, symbol):
-        """Before anything has read the symbol."""
+        """Set the token's symbol. Call this before anything has read and cached it."""
         raw = symbol.encode()
         word = raw.ljust(31, b"\0") + bytes([2 * len(raw)])
         self.chain.rpc("anvil_setStorageAt", self.devnet.profile.token, hex(SYMBOL_SLOT), "0x" + word.hex())
@@ -84,7 +84,7 @@ class Script(Trade):
             self.send(task.seats[seat].seller, self.market.contract("post", number, task.round.number, WORD, WORD))
 
     def propose(self, number, outcome, place):
-        """As the member at this place of the committee. Returns what an endorsement repeats."""
+        """Propose as the member at this place of the committee. Returns the arguments for an endorsement."""
         task, report = self.task(number), Report(verdict=outcome, model=WORD)
         text = report.encode().decode()
         file = self.task_files.put(task.terms, VoterFiles(report=text, model=WORD).encode())

@@ -1,23 +1,14 @@
-"""RPC calls, and the encodings around them: ABI, refusals, token amounts and Merkle trees."""
+"""RPC calls, against real nodes and against ones that misbehave."""
 
-import json
-from decimal import Decimal
-from functools import reduce
-from importlib.resources import files
-
-import eth_abi
 import pytest
 import requests
-from eth_utils import keccak
 
 from marketplace.ethereum import chain as chain_module
-from marketplace.ethereum import refusals
 from marketplace.ethereum.abi import Contract, erc20, interface
 from marketplace.ethereum.chain import Chain, NodeError
-from marketplace.ethereum.tokens import MAX_AMOUNT, Token
+from marketplace.ethereum.tokens import Token
 from marketplace.home import keystore
 from marketplace.home.profile import Profile
-from marketplace.protocol import merkle
 from marketplace.protocol.errors import Refused, Unavailable
 from trainer.base.errors import InputError
 
@@ -45,10 +36,6 @@ def hosted(anvil, http_server, monkeypatch):
 
 def failure(code, message):
     return 200, {"jsonrpc": "2.0", "id": 0, "error": {"code": code, "message": message}}
-
-
-def revert(signature, types, *values):
-    return keccak(text=signature)[:4] + eth_abi.encode(types, values)
 
 
 def test_calls_logs_and_refusals_read_alike_on_both_chains(devnet):
@@ -147,56 +134,3 @@ def test_logs_past_the_nodes_head_are_not_taken_for_none(devnet):
     chain = Chain(devnet.profile)
     with pytest.raises(Unavailable, match="lags behind"):
         list(chain.logs({}, 0, chain.block().number + 1000))
-
-
-def test_each_refusal_in_words_is_an_error_of_the_contracts():
-    artifacts = [json.loads(path.read_bytes()) for path in (files("marketplace") / "artifacts").iterdir()]
-    errors = {e["name"]: e["inputs"] for artifact in artifacts for e in artifact["abi"] if e["type"] == "error"}
-    for name in refusals.WORDS.keys() - {"Error"}:
-        types = ",".join(field["type"] for field in errors[name])
-        assert refusals.explain(keccak(text=f"{name}({types})")[:4] + bytes(32 * len(errors[name]))).name == name
-
-
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (revert("WrongPhase(uint8)", ["uint8"], 1), "while the task is enrolling"),
-        (revert("WrongPhase(uint8)", ["uint8"], 200), "while the task is unknown"),
-        (revert("Error(string)", ["string"], "paused\n" + "x" * 999), r"saying 'paused\\nx{191};"),
-        (revert("Error(string)", ["bytes"], b"\xff"), "without a known reason"),
-        (revert("Error(string)", ["uint256", "uint256"], 32, 2**255), "without a known reason"),
-        (revert("WrongPhase(uint8)", []), "without a known reason"),
-        (b"", "without a known reason"),
-    ],
-)
-def test_whatever_a_token_reverts_with_is_a_refusal(data, words):
-    with pytest.raises(Refused, match=words):
-        raise refusals.explain(data)
-
-
-@pytest.mark.parametrize("decimals", [0, 6, 18, 255])
-def test_amounts_convert_exactly(decimals):
-    token = Token("", "T", decimals)
-    for units in (0, 1, 10**21, MAX_AMOUNT):
-        assert token.units(token.whole(units), "the budget") == units
-
-
-def test_amounts_read_as_people_write_them():
-    token = Token("", "T", 6)
-    assert (str(token.whole(10**9)), token.text(1_234_500_000)) == ("1000", "1,234.5 T")
-
-
-@pytest.mark.parametrize("amount", ["-1", "NaN", "Infinity", "1e40", "0.0000001", "1e-99999999", f"1.{'0' * 500}1"])
-def test_an_amount_is_never_rounded(amount):
-    with pytest.raises(InputError, match="the budget"):
-        Token("", "T", 6).units(Decimal(amount), "the budget")
-
-
-def test_each_merkle_proof_leads_from_its_own_leaf_to_the_root():
-    def climb(leaf, proof):
-        return reduce(lambda node, sibling: keccak(min(node, sibling) + max(node, sibling)), proof, leaf)
-
-    for size in range(1, 19):
-        leaves = [merkle.seller_leaf(f"0x{number + 1:040x}") for number in range(size)]
-        for index, leaf in enumerate(leaves):
-            assert climb(leaf, merkle.proof(leaves, index)) == merkle.root(leaves)

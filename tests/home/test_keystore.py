@@ -26,7 +26,7 @@ def account(*arguments, stdin=None):
     return CliRunner().invoke(fedmarket, ["account", *map(str, arguments)], input=stdin, catch_exceptions=False)
 
 
-def keystore(password="correct horse", **changes):
+def encrypted_key(password="correct horse", **changes):
     return eth_account.Account.encrypt(KEY, password, kdf="pbkdf2", iterations=2) | changes
 
 
@@ -53,7 +53,7 @@ def test_accounts_are_listed_without_a_password_and_found_by_name_or_address(mon
         keystore.address_of(ADDRESS.replace("E", "e", 1))
 
 
-@pytest.mark.parametrize("secret", [KEY, f"0x{KEY}\r\n", json.dumps(keystore())], ids=["hex", "0x", "keystore"])
+@pytest.mark.parametrize("secret", [KEY, f"0x{KEY}\r\n", json.dumps(encrypted_key())], ids=["hex", "0x", "keystore"])
 def test_a_key_or_keystore_is_imported_from_a_file_or_standard_input(tmp_path, monkeypatch, secret):
     (tmp_path / "secret").write_text(secret)
     for source in ([], ["--file", tmp_path / "secret"]):
@@ -85,11 +85,11 @@ def test_a_key_on_the_command_line_is_refused_and_not_repeated(arguments):
         ("", "neither"),
         ("[" * 10_000, "neither"),
         ("x" * 20_000, "at most 16,384 bytes"),
-        (keystore("another password"), "wrong password"),
-        (keystore(version=1), "neither"),
-        (keystore(address="11" * 20), "does not match its address"),
-        (keystore(crypto={"kdfparams": {"n": 2**30, "r": 8, "p": 1, "dklen": 32}}), "too long to unlock"),
-        (keystore(crypto={"kdfparams": {"c": float("inf"), "dklen": 32}}), "neither"),
+        (encrypted_key("another password"), "wrong password"),
+        (encrypted_key(version=1), "neither"),
+        (encrypted_key(address="11" * 20), "does not match its address"),
+        (encrypted_key(crypto={"kdfparams": {"n": 2**30, "r": 8, "p": 1, "dklen": 32}}), "too long to unlock"),
+        (encrypted_key(crypto={"kdfparams": {"c": float("inf"), "dklen": 32}}), "neither"),
     ],
     ids=lambda value: str(value)[:12],
 )

@@ -94,7 +94,7 @@ def test_claim_ends_a_failed_task_and_pays_another_address(trade):
         ({"committee": []}, "committee is empty"),
         ({"committee": ["seller-1"]}, "aggregator register"),
         ({"committee": ["aggregator-1"] * 2}, "twice"),
-        ({"committee": ["0x1234"]}, "no address"),
+        ({"committee": ["0x1234"]}, "nor an address"),
         ({"quorum": 1}, "majority"),
         ({"min_sellers": 9}, "max_sellers"),
         ({"allow": ["seller-1"]}, "fewer sellers"),
@@ -125,7 +125,7 @@ def test_a_bad_task_file_is_refused_before_anything_is_sent(trade, market, words
         ("task show one", "TASK"),
         ("task top-up 1 lots --account buyer", "no amount"),
         ("task top-up 1 nan --account buyer", "no amount"),
-        ("claim --to 0xabc --account buyer", "no address"),
+        ("claim --to 0xabc --account buyer", "nor an address"),
     ],
 )
 def test_a_bad_command_gets_one_line(trade, dead_port, command, words):

@@ -71,7 +71,7 @@ def test_it_declines_and_says_why(idle, policy, market, words):
     [
         ("", "no data"),
         ("--data lost.csv", "lost.csv"),
-        ("--data seller-1.npz --trust 0x12", "no address"),
+        ("--data seller-1.npz --trust 0x12", "nor an address"),
         ("--data seller-1.npz --device tpu", "device"),
         ("--policy task.toml", "not a setting"),
         ("--policy policy.toml --where consent=yes", "--where applies"),

@@ -131,7 +131,7 @@ class HandMember:
         return VoterFiles(report=report.encode().decode(), model=current, best=best, updates=updates)
 
     def propose(self, task, report=None, copy=None):
-        """`copy` is a Copy, or any bytes."""
+        """Propose `report`, by default the true one. `copy` is a VoterFiles, or any bytes."""
         report = report or self.truth(task)
         seats = len(task.seats) if task.round.number else 0
         proposal = proposal_of(report.encode().decode(), report, self.verifier(task).spec.metric, seats)

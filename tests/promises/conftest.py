@@ -8,7 +8,7 @@ from tests.promises.rig import Rig
 
 @pytest.fixture(scope="module")
 def devnet(tmp_path_factory):
-    """Not the shared one: these tests skip days, undo blocks and stop servers."""
+    """A devnet of their own, since these tests skip days, undo blocks and stop servers."""
     devnet = Devnet(tmp_path_factory.mktemp("devnet"))
     devnet.up("anvil", sellers=0)
     yield devnet

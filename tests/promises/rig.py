@@ -85,7 +85,7 @@ class Rig(Trade):
         return ["trainer", "run", *trust, "--max-stake", 5, "--data", self.folder / f"{name}.npz"]
 
     def start(self, name, *command):
-        """The party's daemon, or another command of its."""
+        """Start the party's daemon, or another command as that party."""
         self._commands[name] = command = command or self.command(name)
         self._earlier_log[name] = len(self.log(name))
         self.processes[name] = start_command(self.machine(name), self.folder / f"{name}.log", *command)
@@ -121,7 +121,7 @@ class Rig(Trade):
                 _signal(process, signal.SIGCONT)
 
     def until(self, condition):
-        """Meanwhile, start again whoever a trap has killed."""
+        """Wait for the condition, restarting any party that a trap kills meanwhile."""
         deadline = time.monotonic() + PATIENCE
         while not (result := condition()):
             assert time.monotonic() < deadline, "timed out"
@@ -166,7 +166,7 @@ class Rig(Trade):
         return self.balance(self.market.address) + self.balance(self.market.channel.address)
 
     def claim_rest(self, number):
-        """For the parties that run no daemon."""
+        """Claim for the parties that run no daemon."""
         for name in self.address.keys() - self.processes.keys():
             self.session(name).claim(self.task(number))
 
@@ -182,7 +182,7 @@ class Rig(Trade):
         return astray + abs(self.held() - self._held)
 
     def _spring(self, name, signed, deliver):
-        """The party has signed and waits for the node. It dies, with the transaction lost or on its way."""
+        """Kill a party that has signed a transaction and awaits the node's reply. The trap says if it arrives."""
         function = function_of(rlp.decode(bytes.fromhex(signed[4:]))[7])
         for trap in list(self.traps):
             names, wanted, delivered = trap

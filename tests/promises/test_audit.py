@@ -130,7 +130,7 @@ def test_lost_stakes_lost_bonds_and_cancelling_are_worked_out_as_the_contract_do
 
 
 def test_events_that_break_the_contracts_rules_fail(module_rig, honest):
-    """Only a false node or another contract could tell of these."""
+    """The real contract cannot emit these, so the test edits an honest task's state."""
 
     def fails(**changes):
         return audit.audit(module_rig.task_files, replace(honest, **changes))["first_failure"]["check"]

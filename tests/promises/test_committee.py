@@ -29,7 +29,7 @@ def enrol(rig, **market):
 
 
 def stepped_members(rig, number):
-    """The other two, as daemons whose steps the test takes, to fix their order."""
+    """The other two members, as daemons that the test steps by hand to fix their order."""
     members = [Aggregator(rig.session(name), Conditions(Trust([], rig.chain, "buyer"))) for name in HONEST]
     for member in members:
         member.enrol(rig.task(number))

@@ -26,7 +26,7 @@ LARGEST_COPY = COPY_BYTES_A_SEAT * (MAX_SELLERS + 1)
 
 
 def fullest_copy(seats, refusal="it posted nothing"):
-    """Everything has befallen each seat."""
+    """The largest honest VoterFiles: every seat has every finding, reason and figure."""
     number = -1.2345678901234567e-100
     reasons = (UNPAID, *(words.format(rounds="65534 rounds", refusal=refusal) for words in WORDING.values()))
     each = {"coefficients": WHOLE, "findings": tuple(Finding), "refusals": refusal, "points": ALL_POINTS}

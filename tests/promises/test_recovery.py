@@ -128,7 +128,7 @@ def test_a_member_can_still_host_an_update_that_its_seller_has_withdrawn(module_
 
 
 class Flaky(Proxy):
-    """Hangs up on so many requests."""
+    """Hangs up on a set number of requests."""
 
     losses = 0
 
@@ -171,7 +171,7 @@ def test_an_event_that_the_node_left_out_is_fetched_again(module_rig, tmp_path, 
 
 
 def field(number, content):
-    """Of a protocol buffer, under 128 bytes long."""
+    """Encode one field of a protocol buffer, whose content is under 128 bytes long."""
     return bytes([number << 3 | 2, len(content)]) + content
 
 

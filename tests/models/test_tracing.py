@@ -251,6 +251,13 @@ def test_batch_norm_keeps_the_same_statistics():
     assert graph.tensors["function.0.num_batches_tracked"] == ((), "int64")
 
 
+def test_an_export_is_the_same_each_time_and_names_no_source_file():
+    graph, weights = trace(user_models.RowLSTM(), IMAGE)
+    exported = to_onnx(graph, weights)
+    assert exported == to_onnx(graph, weights)
+    assert b"network.py" not in exported
+
+
 def test_a_layer_with_two_names_is_stored_once(tmp_path):
     model = Around(lambda m, x: m.again(x))
     model.again = model.first

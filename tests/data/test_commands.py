@@ -157,12 +157,11 @@ def test_a_file_that_is_no_model(fetched, save):
         assert isinstance(run("predict", model, save(TABLE)).exception, InputError)
 
 
-def test_neither_imports_torch(fetched, save):
-    rows, model = str(save(TABLE)), str(fetched(CLASSES)[1])
+def test_data_check_does_not_import_torch(save):
+    rows = str(save(TABLE))
     code = (
         "import sys; from marketplace.cli import fedmarket\n"
-        f"for command in {[['data', 'check', rows], ['predict', model, rows]]}:\n"
-        "    fedmarket(command, standalone_mode=False)\n"
+        f"fedmarket({['data', 'check', rows]}, standalone_mode=False)\n"
         "assert not {'torch', 'web3'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

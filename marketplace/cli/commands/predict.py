@@ -30,26 +30,25 @@ def predict(
         raise click.UsageError("Give --csv or --json, not both.", click.get_current_context())
     from trainer.data import loading, prediction
     from trainer.data.source import Source
-    from trainer.workflows.predict import load_saved
+    from trainer.workflows.predict import load_predictor
 
-    source, saved = Source.from_options(file, reading), load_saved(model)
-    statistics = saved.statistics
+    source, predictor = Source.from_options(file, reading), load_predictor(model)
+    statistics = predictor.statistics
     if history:
-        if saved.recipe.scaling != "site":
+        if predictor.recipe.scaling != "site":
             raise InputError("this model scales every site's rows alike, so it needs no --history; remove it")
         past = source.model_copy(update={"path": history, "since": None, "until": None})
-        prepared = loading.prepare(past, saved.recipe, None)
+        prepared = loading.prepare(past, predictor.recipe, None)
         loading.require_rows(past, prepared.examples)
         statistics = prepared.statistics
-    found = prediction.predict(saved.model, saved.recipe, statistics, source, keep)
+    found = prediction.predict(predictor.model, predictor.recipe, statistics, source, keep)
     rows = [dict(zip(found.columns, row, strict=True)) for row in zip(*found.columns.values(), strict=True)]
     if as_json:
         click.echo(json.dumps(rows))  # on one line: indenting takes five times as long
     else:
         (print_csv if as_csv else print_table)(rows)
-    by_buyer = saved.recipe.scaling == "site" and not history
-    for note in (
-        *found.notes,
-        *["scaled as the buyer's site; for another, pass its past rows as --history"] * by_buyer,
-    ):
+    notes = list(found.notes)
+    if predictor.recipe.scaling == "site" and not history:
+        notes.append("the rows were scaled as at the buyer's site; for another site, pass its past rows as --history")
+    for note in notes:
         click.echo(f"note: {printable(note)}", err=True)

@@ -18,7 +18,7 @@ from trainer.data import loading
 from trainer.data.source import Source
 from trainer.higas.history import due_times, in_order, in_units, take
 from trainer.task.checkpoint import read_header
-from trainer.workflows.predict import load_saved
+from trainer.workflows.predict import load_predictor
 
 
 class LiveForecaster:
@@ -41,7 +41,7 @@ class LiveForecaster:
 
     def forecast(self, source: Source, rows: int) -> dict[str, Any]:
         """From each of the file's last `rows` rows."""
-        saved, outcome = load_saved(self._store.model), self.outcome
+        saved, outcome = load_predictor(self._store.model), self.outcome
         prepared = loading.prepare(source, saved.recipe, saved.statistics, labelled=False)
         examples = take(in_order(source, prepared.examples), slice(-rows, None))
         due, horizontal = due_times(examples, saved.recipe), in_units(saved.model, examples)

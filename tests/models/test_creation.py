@@ -61,7 +61,12 @@ def test_frozen_layers_do_not_travel():
 
 @pytest.mark.parametrize(
     "save",
-    [safetensors.torch.save_file, torch.save, lambda state, path: torch.save({"state_dict": state, "epoch": 3}, path)],
+    [
+        safetensors.torch.save_file,
+        torch.save,
+        lambda state, path: torch.save({"state_dict": state, "epoch": 3}, path),
+        lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
+    ],
 )
 def test_starting_weights(tmp_path, save):
     state = user_models.ResidualCNN().half().state_dict()

@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -132,11 +133,19 @@ def _heads(graph: Graph) -> set[str]:
     return heads[-1]
 
 
+def _read_weights(path: Path) -> object:
+    """A safetensors file under any name, or else what `torch.save` wrote, of which only tensors are unpickled."""
+    with path.open("rb") as file:
+        try:
+            return load_file(path)
+        except SafetensorError:
+            return torch.load(file, map_location="cpu", weights_only=True)
+
+
 def _starting_weights(path: Path, graph: Graph, aliases: set[str]) -> Weights:
+    """The file's weights, checked against the graph. `aliases` are second names of tied tensors, and are skipped."""
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        found = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        found = _read_weights(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or 'it is damaged'}; check the file") from None
     except Exception:  # torch and safetensors raise many kinds, for damage and for objects that are not tensors

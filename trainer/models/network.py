@@ -58,10 +58,10 @@ class Network(nn.Module):
         for name in path:
             if not hasattr(parent, name):
                 parent.add_module(name, nn.Module())
-            parent = parent._modules.get(name)
-            if parent is None:
+            parent = getattr(parent, name)
+            if not isinstance(parent, nn.Module):
                 break
-        if parent is None or hasattr(parent, last):
+        if not isinstance(parent, nn.Module) or hasattr(parent, last):
             raise InputError(f"torch keeps a part of the name {place} for itself; rename that layer or tensor")
         setattr(parent, last, part)
 

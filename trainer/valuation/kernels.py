@@ -26,9 +26,12 @@ def project(weights: Tensor, x: Tensor) -> Tensor:
 
 
 def _pointwise(pixels: Tensor, filters: Tensor) -> Tensor:
-    """pixels @ filters.T"""
+    """pixels @ filters.T, as a convolution.
+
+    Dilation does not change a 1 by 1 filter, but it makes torch choose oneDNN even on one thread.
+    """
     image = pixels[None, None].permute(0, 3, 1, 2)
-    return torch.mkldnn_convolution(image, filters[..., None, None], None, (0, 0), (1, 1), (1, 1), 1)[0, :, 0].T
+    return torch.nn.functional.conv2d(image, filters[..., None, None], dilation=2)[0, :, 0].T
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

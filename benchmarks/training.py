@@ -1,6 +1,9 @@
 """Local training against the loops that people write by hand, and FedAvg's accuracy under the default settings.
 
-python benchmarks/training.py speed|accuracy [--data ../shared/data]
+python benchmarks/training.py speed
+python benchmarks/training.py accuracy --data FOLDER
+
+`speed` runs on simulated rows. For `accuracy`, FOLDER/mnist holds MNIST's four original files (LeCun, Cortes, Burges).
 """
 
 import argparse
@@ -38,7 +41,7 @@ CASES = [  # architecture, sample shape, hidden widths, channels, batch, rows
 ]
 
 
-def by_hand(shape, hidden, channels):
+def plain_torch_model(shape, hidden, channels):
     """The same layers in the same order as the built-in model."""
     convolutions = []
     for inputs, outputs in itertools.pairwise((shape[0], *channels)):
@@ -68,13 +71,13 @@ def compare(architecture, shape, hidden, channels, batch, rows):
     recipe = Recipe(inputs="numbers", shape=shape, classes=tuple("0123456789"))
     model = ModelSettings(architecture=architecture, hidden=hidden, channels=channels or (1,))
     graph, weights = create(model, recipe, Path())
-    assert graph.parameters == sum(each.numel() for each in by_hand(shape, hidden, channels).parameters())
+    assert graph.parameters == sum(each.numel() for each in plain_torch_model(shape, hidden, channels).parameters())
     x, y = torch.randn(rows, *shape), torch.randint(10, (rows,))
     settings = TrainingSettings(batch_size=batch, min_steps=1, learning_rate=0.01)
     ways = [
         lambda: train(graph, weights, Examples(x.numpy(), y.numpy()), settings, metric="accuracy", seed=0),
-        lambda: loop(by_hand(shape, hidden, channels), x, y, batch, tuned=False),
-        lambda: loop(by_hand(shape, hidden, channels), x, y, batch, tuned=True),
+        lambda: loop(plain_torch_model(shape, hidden, channels), x, y, batch, tuned=False),
+        lambda: loop(plain_torch_model(shape, hidden, channels), x, y, batch, tuned=True),
     ]
     seconds = np.zeros((REPEATS, len(ways)))
     for repeat, way in np.ndindex(seconds.shape):
@@ -85,6 +88,7 @@ def compare(architecture, shape, hidden, channels, batch, rows):
 
 
 def speed():
+    """Print a table of training speed for each of CASES."""
     print("| Model | Sample | Batch | Rows a second | Against DataLoader | Against a tuned loop |")
     print("|---|---|---|---|---|---|")
     for case in CASES:
@@ -121,9 +125,11 @@ def accuracy(folder, seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "accuracy"])
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--seeds", type=int, default=5)
+    commands = parser.add_subparsers(dest="what", required=True)
+    commands.add_parser("speed")
+    on_mnist = commands.add_parser("accuracy")
+    on_mnist.add_argument("--data", type=Path, required=True, help="a folder with MNIST's files in mnist/")
+    on_mnist.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     speed() if arguments.what == "speed" else accuracy(arguments.data / "mnist", arguments.seeds)

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.valuation import Game, to_shares
 from trainer.valuation.shapley import all_coalitions, shapley_of_table
-from trainer.valuation.utility import Utility, workers
+from trainer.valuation.utility import Utility, job_runner
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -26,7 +26,7 @@ def exact(name, options):
     if not path.exists():
         model, updates, weights, x, y = cases.load(name, options.cache, options.data)
         game = Game(model, updates, x, y, metric=cases.CASES[name].metric)
-        with workers(game, None) as spread:
-            np.save(path, Utility(game, np.array(weights, float), spread)(all_coalitions(len(updates))))
+        with job_runner(game, None) as run_jobs:
+            np.save(path, Utility(game, np.array(weights, float), run_jobs)(all_coalitions(len(updates))))
     values = shapley_of_table(np.load(path))
     return values, to_shares(values)

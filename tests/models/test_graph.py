@@ -104,7 +104,7 @@ def test_refusals_say_why(nodes, more, problem):
 
 
 @pytest.mark.parametrize(
-    "name", ["forward", "training", "_modules", "_spent", "out.weight", "out.weight.x", "a.train.b"]
+    "name", ["forward", "training", "_modules", "_last_uses", "out.weight", "out.weight.x", "a.train.b"]
 )
 def test_a_name_cannot_replace_part_of_a_module(name):
     graph = chain([5], LINEAR, LINEAR | {"name": name})

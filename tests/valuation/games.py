@@ -1,4 +1,4 @@
-"""Small games, and the slowest plain way to play them."""
+"""Small games, and slow, plain reference implementations of their scores and values."""
 
 import copy
 import itertools
@@ -44,15 +44,15 @@ def plain_score(output, y, metric):
 @torch.no_grad()
 def plain_values(model, updates, weights, x, y, metric):
     """Shapley's definition, word for word."""
-    n, worth = len(updates), {}
+    n, utility = len(updates), {}
     for members in itertools.product((0, 1), repeat=n):
         mix = np.multiply(members, weights)
-        worth[members] = plain_score(mixed_model(model, updates, mix / (mix.sum() or 1))(x), y, metric)
+        utility[members] = plain_score(mixed_model(model, updates, mix / (mix.sum() or 1))(x), y, metric)
     values = np.zeros(n)
-    for members, seller in itertools.product(worth, range(n)):
+    for members, seller in itertools.product(utility, range(n)):
         if not members[seller]:
             joined = (*members[:seller], 1, *members[seller + 1 :])
-            values[seller] += (worth[joined] - worth[members]) / (n * math.comb(n - 1, sum(members)))
+            values[seller] += (utility[joined] - utility[members]) / (n * math.comb(n - 1, sum(members)))
     return values
 
 

@@ -14,7 +14,7 @@ from trainer.models import build
 from trainer.models.tracing.recorder import trace
 from trainer.models.values import TensorSpec
 from trainer.valuation import Game, kernels, value_sellers
-from trainer.valuation.runners import Batched, Looped, Plain
+from trainer.valuation.runners import BatchedRunner, LoopedRunner, PlainRunner
 
 
 class Custom(nn.Module):
@@ -79,25 +79,33 @@ def attending():
 
 FLAT, IMAGE, SERIES = (12,), (2, 9, 9), (3, 4)
 MODELS = {
-    "mlp": (mlp, FLAT, Batched),
-    "linear without bias": (lambda: nn.Linear(12, 3, bias=False), FLAT, Batched),
-    "norms": (lambda: nn.Sequential(nn.Linear(12, 6), nn.BatchNorm1d(6), nn.GELU(), nn.LayerNorm(6)), FLAT, Batched),
-    "residual": (lambda: dense(residual), SERIES, Batched),
-    "used twice": (lambda: dense(used_twice), FLAT, Batched),
-    "tied": (tied, FLAT, Batched),
-    "cnn": (lambda: cnn(nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)), IMAGE, Batched),
-    "overlapping pools": (lambda: cnn(nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2, 1)), IMAGE, Batched),
-    "ragged pool": (lambda: cnn(nn.MaxPool2d(2, ceil_mode=True)), IMAGE, Batched),
-    "conv1d": (lambda: nn.Sequential(nn.Conv1d(3, 4, 2), nn.SiLU(), nn.Flatten(), nn.Linear(12, 3)), SERIES, Batched),
-    "embedding": (lambda: nn.Sequential(nn.Embedding(7, 3), nn.Flatten(), nn.Linear(15, 3)), None, Batched),
-    "group norm": (lambda: cnn(nn.GroupNorm(2, 4)), IMAGE, Looped),
-    "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(12, 3)), FLAT, Looped),
-    "lstm": (recurrent, SERIES, Looped),
-    "transformer": (attending, SERIES, Looped),
-    "branch on values": (lambda: dense(lambda m, x: m.b(m.a(x) if x.isfinite().all() else x)), FLAT, Plain),
-    "numpy inside": (lambda: dense(lambda m, x: m.b(torch.from_numpy(np.sin(m.a(x).numpy())))), FLAT, Plain),
-    "write through a view": (lambda: dense(through_a_view), FLAT, Plain),
-    "scripted": (scripted, FLAT, Plain),
+    "mlp": (mlp, FLAT, BatchedRunner),
+    "linear without bias": (lambda: nn.Linear(12, 3, bias=False), FLAT, BatchedRunner),
+    "norms": (
+        lambda: nn.Sequential(nn.Linear(12, 6), nn.BatchNorm1d(6), nn.GELU(), nn.LayerNorm(6)),
+        FLAT,
+        BatchedRunner,
+    ),
+    "residual": (lambda: dense(residual), SERIES, BatchedRunner),
+    "used twice": (lambda: dense(used_twice), FLAT, BatchedRunner),
+    "tied": (tied, FLAT, BatchedRunner),
+    "cnn": (lambda: cnn(nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)), IMAGE, BatchedRunner),
+    "overlapping pools": (lambda: cnn(nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2, 1)), IMAGE, BatchedRunner),
+    "ragged pool": (lambda: cnn(nn.MaxPool2d(2, ceil_mode=True)), IMAGE, BatchedRunner),
+    "conv1d": (
+        lambda: nn.Sequential(nn.Conv1d(3, 4, 2), nn.SiLU(), nn.Flatten(), nn.Linear(12, 3)),
+        SERIES,
+        BatchedRunner,
+    ),
+    "embedding": (lambda: nn.Sequential(nn.Embedding(7, 3), nn.Flatten(), nn.Linear(15, 3)), None, BatchedRunner),
+    "group norm": (lambda: cnn(nn.GroupNorm(2, 4)), IMAGE, LoopedRunner),
+    "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(12, 3)), FLAT, LoopedRunner),
+    "lstm": (recurrent, SERIES, LoopedRunner),
+    "transformer": (attending, SERIES, LoopedRunner),
+    "branch on values": (lambda: dense(lambda m, x: m.b(m.a(x) if x.isfinite().all() else x)), FLAT, PlainRunner),
+    "numpy inside": (lambda: dense(lambda m, x: m.b(torch.from_numpy(np.sin(m.a(x).numpy())))), FLAT, PlainRunner),
+    "write through a view": (lambda: dense(through_a_view), FLAT, PlainRunner),
+    "scripted": (scripted, FLAT, PlainRunner),
 }
 
 
@@ -166,7 +174,7 @@ def test_a_model_with_no_updates(name):
 def test_wide_rows_go_a_few_at_a_time():
     model = dense(lambda m, x: m.b(x.repeat(1, 20_000)[:, :12] if x.isfinite().all() else x))
     runner = Game(model, [], torch.ones(8, 12), torch.zeros(8)).runner
-    assert type(runner) is Plain and runner.block < 100
+    assert type(runner) is PlainRunner and runner.block < 100
 
 
 def test_many_blocks_of_rows_and_of_mixes():

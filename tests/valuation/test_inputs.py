@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.valuation.games import federation
 from trainer.base.errors import InputError
-from trainer.valuation import Game, NotFinite, cluster, game, row_losses, score, value_sellers
+from trainer.valuation import Game, NotFinite, cluster, game, score, value_sellers
 
 
 def arguments(**changed):
@@ -57,12 +57,12 @@ BAD = {
     "the model lacks": {"updates": [{"module.0.bias": torch.ones(16)}] * 3},
     "shape of '0.bias'": {"updates": [{"0.bias": torch.ones(1)}] * 3},
     "update 2 holds NaN": {"updates": [{}, {}, {"0.bias": torch.full((16,), torch.nan)}]},
-    "one weight an update": {"weights": [1, 2]},
+    "give each update a weight": {"weights": [1, 2]},
     "negative": {"weights": [1, -1, 1]},
     "all zero": {"weights": [0, 0, 0]},
     "x holds NaN or infinity": {"x": torch.full((40, 8), torch.inf)},
     "x is not an array": {"x": ["text"] * 40},
-    "one a sample": {"x": torch.ones(39, 8)},
+    "same number of rows": {"x": torch.ones(39, 8)},
     "fails on x": {"x": torch.ones(40, 7)},
     "y is empty": {"y": []},
     "class number": {"y": torch.full((40,), 0.5)},
@@ -98,7 +98,7 @@ def test_no_score_stands_in_for_a_failed_evaluation(metric, method):
 def test_one_models_failure_shows_as_nan(broken):
     model, _, _, x, y = federation(1, rows=40)
     model[2].bias.data[0] = broken
-    assert np.isnan(score(model, x, y, "accuracy").value) and row_losses(model, x, y, "accuracy").isnan().all()
+    assert np.isnan(score(model, x, y, "accuracy").value)
 
 
 def test_a_variance_stays_at_or_above_zero():

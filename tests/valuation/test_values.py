@@ -1,5 +1,7 @@
 """Shapley's axioms, the metrics, and what the estimators promise."""
 
+import doctest
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,8 @@ from torch import nn
 
 from tests.valuation.games import federation, plain_score, plain_values
 from trainer.base.metrics import METRICS
-from trainer.valuation import Readout, afs, design, exact_shapley, hoeffding_permutations, score, value_sellers
-from trainer.valuation.estimator import Analysis
+from trainer.valuation import Readout, afs, api, design, exact_shapley, hoeffding_permutations, score, value_sellers
+from trainer.valuation.estimator import PairRegression
 
 SEEDS = range(3)
 SIZES = pytest.mark.parametrize("sellers", [5, 18])  # enumerated, and sampled
@@ -27,6 +29,11 @@ def test_values_and_scores_follow_their_definitions(metric):
     assert found.shares == pytest.approx(found.values.clip(0) / found.values.clip(0).sum())
     model, _, _, x, y = arguments
     assert METRICS[metric].signed(score(model, x, y, metric).value) == pytest.approx(plain_score(model(x), y, metric))
+
+
+def test_the_docstrings_example_gives_what_it_shows():
+    failed, attempted = doctest.testmod(api)
+    assert attempted and not failed
 
 
 def test_a_tie_goes_to_the_first_class():
@@ -77,7 +84,7 @@ def test_zero_updates_are_worth_exactly_nothing():
 @pytest.fixture
 def sampling(monkeypatch):
     """Games that are small enough to check would otherwise be enumerated."""
-    monkeypatch.setattr(afs, "_TRIFLE", 0)
+    monkeypatch.setattr(afs, "_NEGLIGIBLE_COST", 0)
 
 
 @pytest.mark.parametrize(
@@ -95,11 +102,11 @@ def test_error_bars_and_tolerance_hold_at_their_stated_rate(sampling, metric, se
     assert np.mean([np.abs(run.shares - exact.shares).max() <= tolerance for run in runs]) >= 0.88
 
 
-def test_the_linearised_stand_in_saves_work_and_keeps_the_values(monkeypatch):
+def test_the_linearised_surrogate_saves_work_and_keeps_the_values(monkeypatch):
     model, updates, *rest = federation(26, "rmse", hidden=128)
     arguments = model, [{name: change / 5 for name, change in update.items()} for update in updates], *rest
     helped = value_sellers(*arguments, metric="rmse", tolerance=0.001)
-    monkeypatch.setattr(afs.linearised, "MOST_NUMBERS", 0)
+    monkeypatch.setattr(afs.linearised, "MAX_VALUES", 0)
     alone = value_sellers(*arguments, metric="rmse", tolerance=0.001)
     assert helped.evaluations < alone.evaluations
     assert within_errors(helped.values, alone.values, np.hypot(helped.stderr, alone.stderr))
@@ -172,20 +179,20 @@ def test_a_slice_draws_each_pair_once(n):
     assert sorted(np.concatenate([drawn, ~drawn]) @ 2 ** np.arange(n)) == list(range(1, 2**n - 1))
 
 
-def test_the_fitted_games_values_are_exact_for_sellers_alone_and_in_twos():
+def test_the_fitted_games_values_are_exact_with_pairwise_interactions():
     n, rng = 8, np.random.default_rng(0)
-    alone, twos = rng.normal(size=n), np.triu(rng.normal(size=(n, n)), 1)
+    alone, interactions = rng.normal(size=n), np.triu(rng.normal(size=(n, n)), 1)
 
     def utility(members):
         sizes = np.maximum(members.sum(-1), 1)
-        return members @ alone / sizes + (members @ twos * members).sum(-1) / sizes**2
+        return members @ alone / sizes + (members @ interactions * members).sum(-1) / sizes**2
 
     strata = design.strata(n, rng)
-    counts = design.allot(strata, 70)
+    counts = design.allocate_draws(strata, 70)
     drawn = np.concatenate([stratum.draw(range(1), range(k)) for stratum, k in zip(strata, counts, strict=True)], 1)
     gaps = (utility(drawn) - utility(~drawn))[..., None] * [1, 0]
     exact = exact_shapley(n, lambda members: utility(np.isin(np.arange(n), members)))
-    found = Analysis(strata, counts, drawn, 1).estimate(gaps)
+    found = PairRegression(strata, counts, drawn, 1).estimate(gaps)
     assert found.values == pytest.approx(exact - exact.mean(), abs=1e-3)
 
 

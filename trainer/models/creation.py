@@ -26,11 +26,15 @@ from trainer.models.network import build
 from trainer.models.presets import preset
 from trainer.models.randomness import seeded
 from trainer.models.settings import BUILT_IN, ModelSettings
-from trainer.models.tracing.recorder import place, trace
+from trainer.models.tracing.recorder import trace, user_code_location
 from trainer.models.values import TensorSpec
 
 
 def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Graph, Weights]:
+    """Make the graph and the starting weights of the model that `settings` describes, for the recipe's rows.
+
+    Paths in the settings are relative to `base_dir`. A buyer's own model file is run here, and traced.
+    """
     with seeded(settings.seed):
         if settings.architecture in BUILT_IN:
             graph, weights = preset(settings, recipe)
@@ -39,13 +43,14 @@ def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Gra
             file, _, function = settings.architecture.rpartition(":")
             graph, weights, names = _own_model(base_dir / Path(file).expanduser(), function, recipe)
     if recipe.classifies:
-        graph = _giving_logits(graph, recipe.outputs)
+        graph = _with_logit_outputs(graph, recipe.outputs)
     graph.check(recipe)
-    graph = graph.freezing(_matching(graph, settings.frozen))
+    graph = graph.freezing(_matching_tensors(graph, settings.frozen))
     if settings.weights:
         weights = _starting_weights(base_dir / Path(settings.weights).expanduser(), graph, names - set(weights))
     elif recipe.has_reference:
-        for name in set(graph.learned) & {f"{layer}.{role}" for layer in _heads(graph) for role in ("weight", "bias")}:
+        last_tensors = {f"{layer}.{role}" for layer in _output_layers(graph) for role in ("weight", "bias")}
+        for name in last_tensors.intersection(graph.learned):
             weights[name].zero_()
     masks = graph.loose.keys() & graph.frozen  # an attention mask holds minus infinity
     for name, tensor in weights.items():
@@ -56,10 +61,13 @@ def create(settings: ModelSettings, recipe: Recipe, base_dir: Path) -> tuple[Gra
 
 
 def _own_model(path: Path, function: str, recipe: Recipe) -> tuple[Graph, Weights, set[str]]:
-    """The one place where a model's code runs: the buyer's own file, on the buyer's own machine."""
+    """Run the buyer's model file and trace its model. Also returns every name in the model's state dict.
+
+    This is the one place where a model's code runs: the buyer's own file, on the buyer's own machine.
+    """
     if not path.is_file():
         raise InputError(f"there is no model file {path}; check the path")
-    with _users_code(path, "loading it"):
+    with _running_user_code(path, "loading it"):
         make = runpy.run_path(str(path), run_name=path.stem.replace(".", "_") + "_model").get(function)
         if not callable(make):
             raise InputError(f"{path} has no function {function}; add one that returns a torch.nn.Module")
@@ -69,13 +77,13 @@ def _own_model(path: Path, function: str, recipe: Recipe) -> tuple[Graph, Weight
     if not isinstance(model, nn.Module):
         raise InputError(f"{function} in {path} returns a {type(model).__name__}; return a torch.nn.Module")
     shape = ", ".join(map(str, ("rows", *recipe.input_shape)))
-    with _users_code(path, f"running it on {recipe.input_dtype} of shape ({shape})"):
+    with _running_user_code(path, f"running it on {recipe.input_dtype} of shape ({shape})"):
         return *trace(model.cpu().float(), TensorSpec(recipe.input_shape, recipe.input_dtype)), set(model.state_dict())
 
 
 @contextmanager
-def _users_code(path: Path, doing: str) -> Iterator[None]:
-    """It may import the files beside it. What it prints stays out of a command's results."""
+def _running_user_code(path: Path, doing: str) -> Iterator[None]:
+    """Let the user's file import its neighbours, send what it prints to stderr, and report its errors in one line."""
     folder = str(path.parent.resolve())
     sys.path.insert(0, folder)
     try:
@@ -84,15 +92,19 @@ def _users_code(path: Path, doing: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        where = place(traceback.extract_tb(error.__traceback__)[2:])
+        where = user_code_location(traceback.extract_tb(error.__traceback__)[2:])
         problem = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         raise InputError(f"{path.name}: {doing} raised {problem}{where}; correct the model") from None
     finally:
         sys.path.remove(folder)
 
 
-def _giving_logits(graph: Graph, classes: int) -> Graph:
-    """Losses and scores take a logit for each class. A single output is the second of two classes, against 0."""
+def _with_logit_outputs(graph: Graph, classes: int) -> Graph:
+    """Make the graph give one logit for each class, as losses and scores expect.
+
+    A closing softmax becomes log-softmax. A single output for two classes becomes the logits (0, output), without its
+    closing sigmoid if it has one.
+    """
     nodes, end = list(graph.nodes), len(graph.nodes) - 1
     while isinstance(nodes[end], ops.Reshape) and nodes[end].inputs[0]:
         end = nodes[end].inputs[0] - 1
@@ -106,7 +118,7 @@ def _giving_logits(graph: Graph, classes: int) -> Graph:
     return Graph.parse(graph.model_dump() | {"nodes": [node.model_dump() for node in nodes]}, "the model")
 
 
-def _matching(graph: Graph, patterns: tuple[str, ...]) -> Iterator[str]:
+def _matching_tensors(graph: Graph, patterns: tuple[str, ...]) -> Iterator[str]:
     for pattern in patterns:
         found = [name for name in graph.tensors if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
         if not found:
@@ -118,8 +130,8 @@ def _matching(graph: Graph, patterns: tuple[str, ...]) -> Iterator[str]:
         yield from found
 
 
-def _heads(graph: Graph) -> set[str]:
-    """The last layers: those that can be zeroed to make the output 0, and still learn."""
+def _output_layers(graph: Graph) -> set[str]:
+    """The last layers, which can start at zero to make the output 0 and still let the model learn."""
     heads: list[set[str]] = [set()]
     for node in graph.nodes:
         found = [heads[index] for index in node.inputs]

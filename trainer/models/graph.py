@@ -17,7 +17,7 @@ from trainer.base.schema import Schema
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.operations import MAX_CONSTANT_BYTES, MAX_NODES, Name
-from trainer.models.values import MAX_RANK, TensorSpec, Value, need
+from trainer.models.values import MAX_RANK, TensorSpec, Value, require
 
 if TYPE_CHECKING:
     from trainer.data.recipe import Recipe
@@ -30,13 +30,13 @@ MAX_FLOPS = 2**34
 MAX_STEPS = 2**14
 UNNAMED = "_node"  # starts the names of modules and constants that the state dict does not show
 
-Allowed = (
+AnyOperation = (
     layers.Linear | layers.Conv | layers.BatchNorm | layers.LayerNorm | layers.GroupNorm | layers.Embedding
     | layers.Recurrent | ops.Stored | ops.Pick | ops.Constant | ops.Unary | ops.Binary | ops.Where | ops.Cast
     | ops.Softmax | ops.Reduce | ops.Reshape | ops.Expand | ops.Permute | ops.Slice | ops.Gather | ops.Concat
     | ops.Matmul | ops.Pad | layers.Pool | ops.Dropout
 )  # fmt: skip
-OPERATIONS = tuple(kind.model_fields["op"].default for kind in get_args(Allowed))
+OPERATIONS = tuple(kind.model_fields["op"].default for kind in get_args(AnyOperation))
 
 
 def _allowed(node: Any) -> Any:
@@ -45,44 +45,47 @@ def _allowed(node: Any) -> Any:
     return node
 
 
-Node = Annotated[Allowed, Field(discriminator="op"), BeforeValidator(_allowed)]
+Node = Annotated[AnyOperation, Field(discriminator="op"), BeforeValidator(_allowed)]
 
 
 @dataclass
-class Analysis:
-    """Shapes and costs for one row, node by node."""
+class ShapeInference:
+    """Works out a graph's shapes, tensors and costs for one row, node by node, and enforces the limits."""
 
     values: list[Any]  # the input, then each node's Value; a recurrent layer has a tuple of them
     loose: dict[str, TensorSpec]
     tensors: dict[str, TensorSpec] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # by layer name, since a layer may be used more than once
     parameters: int = 0
     activations: int = 0
     flops: int = 0
-    steps: int = 0
+    steps: int = 0  # of recurrent layers
     constant_bytes: int = 0
 
     def __post_init__(self) -> None:
         self.activations = self.values[0].size
-        self._hold(self.loose)
+        self._add_tensors(self.loose)
 
     def add(self, node: ops.Operation) -> None:
-        """Raises ValueError if the node does not fit its inputs or passes a limit."""
-        need(len(node.inputs) in node.arity, "it has the wrong number of inputs")
-        need(all(index < len(self.values) for index in node.inputs), "it uses a later node")
+        """Take in the next node. Raises ValueError if it does not fit its inputs, or if the model exceeds a limit."""
+        require(len(node.inputs) in node.arity, "it has the wrong number of inputs")
+        require(all(index < len(self.values) for index in node.inputs), "it uses a later node")
         inputs = [self.values[index] for index in node.inputs]
         if isinstance(node, ops.Pick | ops.Stored):
             self.values.append(node.infer(*inputs))
             return
-        need(all(isinstance(value, Value) for value in inputs), "it needs a pick before it")
+        require(
+            all(isinstance(value, Value) for value in inputs),
+            "its input is a recurrent layer's tuple of results, of which a pick node must choose one",
+        )
         found = node.infer(*inputs)
         results = found if isinstance(found, tuple) else (found,)
-        need(results[0].rank <= MAX_RANK, f"its result has over {MAX_RANK} dimensions")
+        require(results[0].rank <= MAX_RANK, f"its result has over {MAX_RANK} dimensions")
         if isinstance(node, layers.Layer):
             self._add_layer(node, inputs[0])
         self.values.append(found)
         self.activations += sum(result.size for result in results) + node.scratch(results[0], *inputs)
-        self.flops += node.work(results[0], *inputs)
+        self.flops += node.flops(results[0], *inputs)
         self.steps += node.steps(inputs[0]) if isinstance(node, layers.Recurrent) else 0
         self.constant_bytes += len(node.raw) if isinstance(node, ops.Constant) else 0
         _limit(self.activations, MAX_ACTIVATIONS, "activations a sample")
@@ -94,11 +97,11 @@ class Analysis:
         tensors = {f"{node.name}.{name}": spec for name, spec in node.tensors(x).items()}
         settings = (vars(node) | {"inputs": ()}, tensors, x.rank if isinstance(node, layers.BatchNorm) else 0)
         if node.name not in self.settings:
-            self._hold(tensors)
-        need(self.settings.setdefault(node.name, settings) == settings, "another layer has its name")
+            self._add_tensors(tensors)
+        require(self.settings.setdefault(node.name, settings) == settings, "another layer has its name")
 
-    def _hold(self, tensors: dict[str, TensorSpec]) -> None:
-        need(self.tensors.keys().isdisjoint(tensors), "another tensor has its name")
+    def _add_tensors(self, tensors: dict[str, TensorSpec]) -> None:
+        require(self.tensors.keys().isdisjoint(tensors), "another tensor has its name")
         self.tensors |= tensors
         self.parameters += sum(spec.size for spec in tensors.values())
         _limit(len(self.tensors), MAX_TENSORS, "tensors")
@@ -106,11 +109,11 @@ class Analysis:
 
 
 def _limit(count: int, most: int, what: str) -> None:
-    need(count <= most, f"the model has over {most:,} {what}")
+    require(count <= most, f"the model has over {most:,} {what}")
 
 
 class Graph(Schema):
-    """The last node is the output, of shape (rows, outputs)."""
+    """A model's architecture, without its weights. The last node is the output, of shape (rows, outputs)."""
 
     version: Literal[1] = 1
     input: TensorSpec  # of one sample
@@ -119,50 +122,53 @@ class Graph(Schema):
     frozen: tuple[Name, ...] = Field((), max_length=MAX_TENSORS, fail_fast=True)
 
     @cached_property
-    def analysis(self) -> Analysis:
-        need(len(self.input.shape) < MAX_RANK, f"the input has over {MAX_RANK} dimensions; reshape it")
-        _limit(sum(len(node.inputs) for node in self.nodes), MAX_LINKS, "links between its steps; make it smaller")
-        analysis = Analysis([Value((1, *self.input.shape), self.input.dtype, 0)], self.loose)
+    def inferred(self) -> ShapeInference:
+        """The shape of every node's result, and the model's tensors and costs."""
+        require(len(self.input.shape) < MAX_RANK, f"the input has over {MAX_RANK} dimensions; reshape it")
+        _limit(sum(len(node.inputs) for node in self.nodes), MAX_LINKS, "links between its nodes; make it smaller")
+        inferred = ShapeInference([Value((1, *self.input.shape), self.input.dtype, 0)], self.loose)
         for number, node in enumerate(self.nodes, 1):
             try:
-                analysis.add(node)
+                inferred.add(node)
             except ValueError as error:
                 what = getattr(node, "name", f"node {number}")
                 raise ValueError(f"at {what} ({node.op}), {error}; change the model") from None
-        return analysis
+        return inferred
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        last = self.analysis.values[-1]
+        last = self.inferred.values[-1]
         fits = isinstance(last, Value) and last == Value((1, *last.shape[-1:]), "float32", 0) and last.rank == 2
-        need(fits, "the model's output is not float32 of shape (rows, outputs); change its last step")
-        for name in self.loose.keys() | self.analysis.settings.keys():
+        require(fits, "the model's output is not float32 of shape (rows, outputs); change its last step")
+        for name in self.loose.keys() | self.inferred.settings.keys():
             plain = not any(keyword.iskeyword(part) or part.startswith(("__", UNNAMED)) for part in name.split("."))
-            need(plain, f"{name} cannot name a layer or tensor; rename it")
-        need(self.loose.keys().isdisjoint(self.analysis.settings), "a layer and a tensor share a name; rename one")
+            require(plain, f"{name} cannot name a layer or tensor; rename it")
+        require(self.loose.keys().isdisjoint(self.inferred.settings), "a layer and a tensor share a name; rename one")
         frozen, statistics = set(self.frozen), set(self.statistics)
-        need(frozen <= self.tensors.keys(), "a frozen tensor is not in the model; remove it")
+        require(frozen <= self.tensors.keys(), "a frozen tensor is not in the model; remove it")
         for node in self.nodes:
             if isinstance(node, ops.Stored):
-                need(self.tensors.get(node.name) == node.spec, f"{node.name} is not among the tensors; add it")
-                need(node.name not in statistics, f"{node.name} is used outside BatchNorm; freeze its layer")
+                require(self.tensors.get(node.name) == node.spec, f"{node.name} is not among the tensors; add it")
+                require(node.name not in statistics, f"{node.name} is used outside BatchNorm; freeze its layer")
             if isinstance(node, layers.BatchNorm):
                 held = {f"{node.name}.{name}" in frozen for name in layers.STATISTICS}
-                need(len(held) == 1, f"only some statistics of {node.name} are frozen; freeze all or none")
+                require(len(held) == 1, f"only some statistics of {node.name} are frozen; freeze all or none")
         whole = all(self.tensors[name].dtype == "float32" for name in self.learned)
-        need(whole, "a tensor of whole numbers cannot be trained; freeze it")
-        need(self._learns(), "no trainable tensor reaches the model's output; freeze fewer layers")
+        require(whole, "a tensor of whole numbers cannot be trained; freeze it")
+        require(self._learns(), "no trainable tensor reaches the model's output; freeze fewer layers")
         return self
 
     def _learns(self) -> bool:
+        """Whether a gradient from the output reaches any learned tensor."""
         owners = {*self.learned, *(name.rpartition(".")[0] for name in self.learned if name not in self.loose)}
-        learns = [False]
-        for node, value in zip(self.nodes, self.analysis.values[1:], strict=True):
+        learns = [False]  # for each value, whether a gradient can flow from it to a learned tensor
+        for node, value in zip(self.nodes, self.inferred.values[1:], strict=True):
             passes = getattr(value, "dtype", "float32") == "float32" and getattr(node, "function", "") != "detach"
             learns.append(passes and (getattr(node, "name", "") in owners or any(learns[i] for i in node.inputs)))
         return learns[-1]
 
     def freezing(self, names: Iterable[str]) -> "Graph":
+        """A copy of the graph in which these tensors are frozen too."""
         frozen = {*self.frozen, *names}
         return Graph.parse(dict(self.model_dump(), frozen=[n for n in self.tensors if n in frozen]), "the model")
 
@@ -179,49 +185,52 @@ class Graph(Schema):
 
     @property
     def tensors(self) -> dict[str, TensorSpec]:
-        """The state dict's layout."""
-        return self.analysis.tensors
+        """The shape and type of each tensor in the state dict."""
+        return self.inferred.tensors
 
     @cached_property
     def trained(self) -> tuple[str, ...]:
-        """The tensors that training changes, which are the ones that travel."""
+        """The names of the tensors that training changes. A seller's update holds exactly these."""
         frozen = set(self.frozen)
         return tuple(name for name in self.tensors if name not in frozen)
 
     @cached_property
     def statistics(self) -> tuple[str, ...]:
-        """The trained tensors that are BatchNorm's running figures."""
+        """The trained tensors that are BatchNorm's running statistics."""
         return tuple(n for n in self.trained if n not in self.loose and n.rpartition(".")[2] in layers.STATISTICS)
 
     @cached_property
     def learned(self) -> tuple[str, ...]:
-        """The trained tensors that follow a gradient."""
+        """The trained tensors that the optimiser updates: all but BatchNorm's statistics."""
         statistics = set(self.statistics)
         return tuple(name for name in self.trained if name not in statistics)
 
     @property
     def outputs(self) -> int:
-        return self.analysis.values[-1].shape[1]
+        """The number of outputs for each row."""
+        return self.inferred.values[-1].shape[1]
 
     @property
     def parameters(self) -> int:
-        """Values in the state dict."""
-        return self.analysis.parameters
+        """The number of values in the state dict, buffers included."""
+        return self.inferred.parameters
 
     @property
     def trained_bytes(self) -> int:
+        """The size of the trained tensors."""
         return sum(self.tensors[name].nbytes for name in self.trained)
 
     @property
     def total_bytes(self) -> int:
+        """The size of the whole state dict."""
         return sum(spec.nbytes for spec in self.tensors.values())
 
     @property
     def flops(self) -> int:
         """Floating-point operations to predict one sample."""
-        return self.analysis.flops
+        return self.inferred.flops
 
     @property
     def activations(self) -> int:
-        """The most values that one sample takes on its way through."""
-        return self.analysis.activations
+        """An upper bound on the values that one sample's forward pass holds in memory."""
+        return self.inferred.activations

@@ -1,4 +1,4 @@
-"""The allowed layers. Their tensors take their shapes from the input, and their names from torch."""
+"""The allowed layers. Their tensors' shapes follow from the input, and their names are those that torch uses."""
 
 import math
 from dataclasses import replace
@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainer.models.operations import Chance, Name, Offset, Operation
-from trainer.models.values import MAX_RANK, Size, TensorSpec, Value, need
+from trainer.models.operations import Name, Offset, Operation, Probability
+from trainer.models.values import MAX_RANK, Size, TensorSpec, Value, require
 
 Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
 Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
@@ -17,9 +17,12 @@ GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
 class Layer(Operation):
+    """An operation with tensors of its own, which the state dict holds under `name`."""
+
     name: Name
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
+        """The layer's tensors for input `x`, by their names within the layer, such as "weight"."""
         raise NotImplementedError
 
 
@@ -28,17 +31,19 @@ def _affine(weight: tuple[int, ...] | None, bias: tuple[int, ...] | None) -> dic
 
 
 class Linear(Layer):
+    """A fully connected layer on the last axis, with `features` outputs."""
+
     op: Literal["linear"] = "linear"
     features: Size
     bias: bool = True
 
     def infer(self, *inputs: Value) -> Value:
-        return inputs[0].floats().resized(inputs[0].rank - 1, self.features)
+        return inputs[0].require_float().resized(inputs[0].rank - 1, self.features)
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
         return _affine((self.features, x.shape[-1]), (self.features,) if self.bias else None)
 
-    def work(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: Value, *inputs: Value) -> int:
         return 2 * result.size * inputs[0].shape[-1]
 
 
@@ -50,15 +55,20 @@ class Window(Operation):
     padding: Margins
 
     def slide(self, x: Value, spans: tuple[int, ...]) -> Value:
-        need(len(self.kernel) == len(self.stride) == len(self.padding), "its settings differ in length")
-        x.images(len(self.kernel))
+        """The shape after sliding over `x`. `spans` is the window's extent on each axis, dilation included."""
+        require(
+            len(self.kernel) == len(self.stride) == len(self.padding), "kernel, stride and padding differ in length"
+        )
+        x.require_images(len(self.kernel))
         for axis, (span, stride, padding) in enumerate(zip(spans, self.stride, self.padding, strict=True), 2):
-            need(span <= x.shape[axis] + 2 * padding, "its window is larger than its input")
+            require(span <= x.shape[axis] + 2 * padding, "its window is larger than its input")
             x = x.resized(axis, (x.shape[axis] + 2 * padding - span) // stride + 1)
         return x
 
 
 class Pool(Window):
+    """Max or average pooling in 1 to 3 dimensions."""
+
     op: Literal["pool"] = "pool"
     function: Literal["max", "avg"]
     count_padding: bool = True
@@ -66,15 +76,17 @@ class Pool(Window):
     def infer(self, *inputs: Value) -> Value:
         result = self.slide(inputs[0], self.kernel)
         for kernel, padding, side in zip(self.kernel, self.padding, inputs[0].shape[2:], strict=True):
-            need(2 * padding <= kernel, "its padding is over half its window")
-            need(kernel <= side or len(self.kernel) < 3, "its window is larger than its input")
+            require(2 * padding <= kernel, "its padding is over half its window")
+            require(kernel <= side or len(self.kernel) < 3, "its window is larger than its input")
         return result
 
-    def work(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: Value, *inputs: Value) -> int:
         return result.size * math.prod(self.kernel)
 
 
 class Conv(Layer, Window):
+    """A convolution in 1 to 3 dimensions, with `channels` output channels."""
+
     op: Literal["conv"] = "conv"
     channels: Size
     dilation: Sides
@@ -82,17 +94,20 @@ class Conv(Layer, Window):
     bias: bool = True
 
     def infer(self, *inputs: Value) -> Value:
-        need(len(self.dilation) == len(self.kernel), "its settings differ in length")
+        require(len(self.dilation) == len(self.kernel), "dilation and kernel differ in length")
         spans = tuple(gap * (side - 1) + 1 for side, gap in zip(self.kernel, self.dilation, strict=True))
         result = self.slide(inputs[0], spans)
-        need(result.shape[1] % self.groups == self.channels % self.groups == 0, "its groups do not divide its channels")
+        require(
+            result.shape[1] % self.groups == self.channels % self.groups == 0,
+            "its channels are not a multiple of its groups",
+        )
         return result.resized(1, self.channels)
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
         weight = (self.channels, x.shape[1] // self.groups, *self.kernel)
         return _affine(weight, (self.channels,) if self.bias else None)
 
-    def work(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: Value, *inputs: Value) -> int:
         return 2 * result.size * inputs[0].shape[1] // self.groups * math.prod(self.kernel)
 
     def scratch(self, result: Value, *inputs: Value) -> int:
@@ -103,14 +118,16 @@ class Conv(Layer, Window):
 
 
 class BatchNorm(Layer):
+    """Batch normalisation over axis 1, with running statistics."""
+
     op: Literal["batch_norm"] = "batch_norm"
     eps: Epsilon = 1e-5
     momentum: Annotated[float, Field(ge=0, le=1)] | None = 0.1
     affine: bool = True
 
     def infer(self, *inputs: Value) -> Value:
-        need(2 <= inputs[0].rank <= 5 and inputs[0].rows is not None, "it takes a batch, in 2 to 5 dimensions")
-        return inputs[0].floats().within_rows(1)
+        require(2 <= inputs[0].rank <= 5 and inputs[0].rows is not None, "it takes a batch, in 2 to 5 dimensions")
+        return inputs[0].require_float().require_not_batch_axis(1)
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
         channels = x.shape[1:2]
@@ -119,6 +136,8 @@ class BatchNorm(Layer):
 
 
 class LayerNorm(Layer):
+    """Layer normalisation over the last `dimensions` axes."""
+
     op: Literal["layer_norm"] = "layer_norm"
     dimensions: int = Field(1, ge=1, le=MAX_RANK)
     eps: Epsilon = 1e-5
@@ -126,8 +145,8 @@ class LayerNorm(Layer):
     bias: bool = True
 
     def infer(self, *inputs: Value) -> Value:
-        x = inputs[0].floats()
-        return x.within_rows(*range(x.rank - self.dimensions, x.rank))
+        x = inputs[0].require_float()
+        return x.require_not_batch_axis(*range(x.rank - self.dimensions, x.rank))
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
         shape = x.shape[-self.dimensions :]
@@ -135,15 +154,17 @@ class LayerNorm(Layer):
 
 
 class GroupNorm(Layer):
+    """Normalisation within each of `groups` groups of channels."""
+
     op: Literal["group_norm"] = "group_norm"
     groups: Size
     eps: Epsilon = 1e-5
     affine: bool = True
 
     def infer(self, *inputs: Value) -> Value:
-        x = inputs[0].images(max(inputs[0].rank - 2, 0))
-        need(x.shape[1] % self.groups == 0, "its groups do not divide its channels")
-        need(math.prod(x.shape[1:]) > self.groups, "each group holds a single value")
+        x = inputs[0].require_images(max(inputs[0].rank - 2, 0))
+        require(x.shape[1] % self.groups == 0, "its channels are not a multiple of its groups")
+        require(math.prod(x.shape[1:]) > self.groups, "each group would hold one value, which cannot be normalised")
         return x
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
@@ -151,14 +172,16 @@ class GroupNorm(Layer):
 
 
 class Embedding(Layer):
+    """A table of `count` vectors of length `features`, looked up by token."""
+
     op: Literal["embedding"] = "embedding"
     count: Size
     features: Size
     padding: Offset | None = None
 
     def infer(self, *inputs: Value) -> Value:
-        need(inputs[0].dtype == "int64", f"it takes whole numbers and gets {inputs[0].dtype}")
-        need((self.padding or 0) < self.count, "its padding index is out of range")
+        require(inputs[0].dtype == "int64", f"it takes int64 tokens and gets {inputs[0].dtype}")
+        require((self.padding or 0) < self.count, "its padding index is out of range")
         return replace(inputs[0], shape=(*inputs[0].shape, self.features), dtype="float32")
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
@@ -166,7 +189,11 @@ class Embedding(Layer):
 
 
 class Recurrent(Layer):
-    """Takes a sequence and, optionally, the first state. Gives the outputs and the last state, for `Pick`."""
+    """An LSTM, GRU or plain RNN.
+
+    It takes a sequence and, optionally, an initial state. Its result is a tuple of the outputs and the final state,
+    from which `Pick` chooses.
+    """
 
     arity = (1, 2, 3)
     op: Literal["recurrent"] = "recurrent"
@@ -176,24 +203,26 @@ class Recurrent(Layer):
     bias: bool = True
     batch_first: bool = False
     bidirectional: bool = False
-    dropout: Chance = 0.0
+    dropout: Probability = 0.0
 
     @property
     def directions(self) -> int:
+        """2 if it is bidirectional, else 1."""
         return 1 + self.bidirectional
 
     def infer(self, *inputs: Value) -> tuple[Value, ...]:
         x, *first = inputs
         batch, time = (0, 1) if self.batch_first else (1, 0)
-        need(x.floats().rank == 3, f"it takes 3 dimensions and gets {x.rank}")
-        need(self.layers > 1 or not self.dropout, "dropout needs two layers")
-        outputs = x.within_rows(time).resized(2, self.directions * self.hidden)
+        require(x.require_float().rank == 3, f"it takes 3 dimensions and gets {x.rank}")
+        require(self.layers > 1 or not self.dropout, "dropout needs at least two layers")
+        outputs = x.require_not_batch_axis(time).resized(2, self.directions * self.hidden)
         shape = (self.layers * self.directions, x.shape[batch], self.hidden)
         state = [replace(x, shape=shape, rows=None if x.rows is None else 1)] * (1 + (self.cell == "lstm"))
-        need(not first or first == state, "its first state does not fit")
+        require(not first or first == state, "its initial state has the wrong shape or type")
         return outputs, *state
 
     def steps(self, x: Value) -> int:
+        """How many time steps it takes for input `x`, over all layers and directions."""
         return x.shape[1 if self.batch_first else 0] * self.layers * self.directions
 
     def tensors(self, x: Value) -> dict[str, TensorSpec]:
@@ -206,7 +235,7 @@ class Recurrent(Layer):
                 shapes |= {f"bias_{side}_{end}": TensorSpec((gates,)) for side in ("ih", "hh") if self.bias}
         return shapes
 
-    def work(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: Value, *inputs: Value) -> int:
         return 2 * math.prod(result.shape[:2]) * sum(spec.size for spec in self.tensors(inputs[0]).values())
 
     def scratch(self, result: Value, *inputs: Value) -> int:

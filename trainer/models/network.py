@@ -25,25 +25,27 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Network(nn.Module):
-    """Its state dict has the graph's names. Layers are torch's own modules, and torch.fx can trace the rest."""
+    """A graph as a torch module. Its state dict has the graph's names, and its layers are torch's own modules."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self._nodes = graph.nodes
         last_use = {index: number for number, node in enumerate(graph.nodes, 1) for index in node.inputs if index}
-        self._spent = [{i for i in node.inputs if last_use.get(i) == n} for n, node in enumerate(graph.nodes, 1)]
-        self._fixed = [
+        self._last_uses = [{i for i in node.inputs if last_use.get(i) == n} for n, node in enumerate(graph.nodes, 1)]
+        self._frozen_batch_norms = [
             node.name
             for node in graph.nodes
             if isinstance(node, layers.BatchNorm) and f"{node.name}.running_mean" in graph.frozen
         ]
-        self._places = [getattr(node, "name", f"{UNNAMED}{number}") for number, node in enumerate(graph.nodes, 1)]
+        self._attribute_paths = [
+            getattr(node, "name", f"{UNNAMED}{number}") for number, node in enumerate(graph.nodes, 1)
+        ]
         parts: dict[str, Any] = {}
-        for node, place in zip(graph.nodes, self._places, strict=True):
+        for node, place in zip(graph.nodes, self._attribute_paths, strict=True):
             if isinstance(node, ops.Constant):
                 parts[place] = nn.Buffer(torch.from_numpy(node.array()), persistent=False)
             elif isinstance(node, layers.Layer | ops.Dropout) and place not in parts:
-                parts[place] = _module(node, graph.analysis.values[node.inputs[0]])
+                parts[place] = _module(node, graph.inferred.values[node.inputs[0]])
         for place, spec in graph.loose.items():
             parts[place] = nn.Parameter(torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype)), requires_grad=False)
         for place in sorted(parts):
@@ -53,6 +55,7 @@ class Network(nn.Module):
             parameter.requires_grad_(name in learned)
 
     def _attach(self, place: str, part: Any) -> None:
+        """Register a layer or tensor under its dotted name, creating the modules on the way."""
         parent: Any = self
         *path, last = place.split(".")
         for name in path:
@@ -62,18 +65,22 @@ class Network(nn.Module):
             if not isinstance(parent, nn.Module):
                 break
         if not isinstance(parent, nn.Module) or hasattr(parent, last):
-            raise InputError(f"torch keeps a part of the name {place} for itself; rename that layer or tensor")
+            raise InputError(
+                f"the name {place} clashes with an attribute of a torch module; rename that layer or tensor"
+            )
         setattr(parent, last, part)
 
     def train(self, mode: bool = True) -> "Network":
+        """Set training mode, in which frozen BatchNorm layers still stay in eval mode."""
         super().train(mode)
-        for name in self._fixed:
+        for name in self._frozen_batch_norms:
             self.get_submodule(name).eval()
         return self
 
     def forward(self, x: Tensor) -> Tensor:
+        """Run the nodes in order on a batch, and free each result after its last use."""
         values: list[Any] = [x]
-        for node, place, spent in zip(self._nodes, self._places, self._spent, strict=True):
+        for node, place, last_uses in zip(self._nodes, self._attribute_paths, self._last_uses, strict=True):
             inputs = [values[index] for index in node.inputs]
             if node.op in _FUNCTIONS:
                 values.append(_FUNCTIONS[node.op](node, *inputs))
@@ -81,7 +88,7 @@ class Network(nn.Module):
                 values.append(_call(node, attrgetter(place)(self), *inputs))
             else:
                 values.append(attrgetter(place)(self))
-            for index in spent:
+            for index in last_uses:
                 values[index] = None
         return values[-1]
 

@@ -15,7 +15,7 @@ from trainer.models.settings import ModelSettings
 
 
 def preset(settings: ModelSettings, recipe: Recipe) -> tuple[Graph, Weights]:
-    """The weights come from torch's global generator."""
+    """The built-in model that `settings` names, sized for the recipe, with weights from torch's global generator."""
     if recipe.input_dtype != "float32":
         raise InputError("the built-in models do not take tokens; give a model with an embedding, as my_model.py:build")
     shape, chain = recipe.input_shape, list[ops.Operation]()
@@ -38,7 +38,7 @@ def preset(settings: ModelSettings, recipe: Recipe) -> tuple[Graph, Weights]:
 
 
 def _convolutions(widths: tuple[int, ...], shape: tuple[int, ...]) -> tuple[list[ops.Operation], tuple[int, ...]]:
-    """Each is 3 wide and is followed by pooling that halves the sides."""
+    """The CNN's convolutions, each 3 wide and followed by pooling that halves the sides, and their output shape."""
     if len(shape) < 2:
         raise InputError("cnn needs images, and these samples are flat; use mlp")
     chain: list[ops.Operation] = []

@@ -1,4 +1,4 @@
-"""torch's layers draw from one generator a process, so seeded work takes turns."""
+"""Reproducible random draws in torch, when several threads share its one generator."""
 
 import threading
 from collections.abc import Iterator
@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 import torch
 
-_TURN = threading.RLock()
+_GENERATOR_LOCK = threading.RLock()
 
 
 @contextmanager
 def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
+    """Seed torch's generator within the block and restore it afterwards. Other threads' seeded blocks wait."""
     device = torch.device(device)
-    with _TURN, torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with _GENERATOR_LOCK, torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):

@@ -11,6 +11,8 @@ Width = Annotated[int, Field(ge=1, le=2**16)]
 
 
 class ModelSettings(Schema):
+    """Which model is trained, its starting weights, and which of its layers are frozen."""
+
     architecture: str = Field("mlp", description="linear, mlp, cnn, or your own torch model as my_model.py:build.")
     hidden: tuple[Width, ...] = Field((128,), max_length=32, description="Widths of the hidden layers of mlp and cnn.")
     channels: tuple[Width, ...] = Field(

@@ -1,4 +1,4 @@
-"""What is known of a tensor before it exists: its shape for one row, its type, and where the rows lie in it."""
+"""What is known of a tensor before it exists: its shape for one row, its type, and which axis is the batch axis."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,27 +18,36 @@ ITEM_BYTES = {"float32": 4, "int64": 8, "bool": 1}
 MIXES_ROWS = "it mixes the rows of a batch (is batch_first=True missing, or a dim wrong?)"
 
 
-def need(condition: object, problem: str) -> None:
+def require(condition: object, problem: str) -> None:
+    """Raise ValueError with `problem` unless the condition holds. Callers add where in the model it happened."""
     if not condition:
         raise ValueError(problem)
 
 
 class TensorSpec(NamedTuple):
+    """A tensor's shape and type."""
+
     shape: Shape
     dtype: Dtype = "float32"
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size in bytes."""
         return self.size * ITEM_BYTES[self.dtype]
 
 
 @dataclass(frozen=True)
 class Value:
-    """In a batch of n rows, axis `rows` is n times as long, and each row takes runs of `run` places on it."""
+    """A node's result for a batch of one row.
+
+    `rows` is the batch axis, or None if the result is the same for every batch. With n rows that axis is n times as
+    long. A reshape can merge it with other axes; each row then fills `run` consecutive positions at a time.
+    """
 
     shape: tuple[int, ...]
     dtype: Dtype = "float32"
@@ -47,34 +56,39 @@ class Value:
 
     @property
     def size(self) -> int:
+        """The number of elements for one row."""
         return math.prod(self.shape)
 
     @property
     def rank(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape with -1 for the batch axis."""
         return tuple(-1 if axis == self.rows else size for axis, size in enumerate(self.shape))
 
-    def floats(self) -> Self:
-        need(self.dtype == "float32", f"it takes float32 and gets {self.dtype}")
+    def require_float(self) -> Self:
+        """This value, after checking that it is float32."""
+        require(self.dtype == "float32", f"it takes float32 and gets {self.dtype}")
         return self
 
-    def within_rows(self, *axes: int) -> Self:
-        """Check that work along these axes stays inside one row."""
-        need(all(0 <= axis < self.rank for axis in axes), f"its input has only {self.rank} dimensions")
-        need(self.rows not in axes, MIXES_ROWS)
+    def require_not_batch_axis(self, *axes: int) -> Self:
+        """This value, after checking that these axes exist and that none of them is the batch axis."""
+        require(all(0 <= axis < self.rank for axis in axes), f"its input has only {self.rank} dimensions")
+        require(self.rows not in axes, MIXES_ROWS)
         return self
 
     def resized(self, axis: int, size: int) -> Self:
-        self.within_rows(axis)
+        """This value with a new size on `axis`, which may not be the batch axis."""
+        self.require_not_batch_axis(axis)
         return replace(self, shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
 
-    def images(self, dimensions: int) -> Self:
-        """Check the layout of convolutions: rows, channels, then the image's sides."""
-        need(self.rank == dimensions + 2, f"it takes {dimensions + 2} dimensions and gets {self.rank}")
-        return self.floats().within_rows(*range(1, self.rank))
+    def require_images(self, dimensions: int) -> Self:
+        """This value, after checking that it is float32 of shape (rows, channels, `dimensions` spatial axes)."""
+        require(self.rank == dimensions + 2, f"it takes {dimensions + 2} dimensions and gets {self.rank}")
+        return self.require_float().require_not_batch_axis(*range(1, self.rank))
 
 
 def broadcast(*values: Value) -> Value:
@@ -83,11 +97,11 @@ def broadcast(*values: Value) -> Value:
     shapes = [(1,) * (rank - value.rank) + value.shape for value in values]
     shape = tuple(map(max, zip(*shapes, strict=True)))
     fits = all(size in (1, full) for each in shapes for size, full in zip(each, shape, strict=True))
-    need(fits, "the shapes of its inputs do not match")
+    require(fits, "the shapes of its inputs do not match")
     places = {(v.rows + rank - v.rank, v.run, v.shape[v.rows]) for v in values if v.rows is not None}
     if not places:
         return Value(shape, values[0].dtype)
     axis, run, _ = places.pop()
     alone = all(each[axis] == 1 for each, value in zip(shapes, values, strict=True) if value.rows is None)
-    need(alone and not places, MIXES_ROWS)
+    require(alone and not places, MIXES_ROWS)
     return Value(shape, values[0].dtype, axis, run)

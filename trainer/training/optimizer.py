@@ -27,7 +27,7 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        """Clip the parameters' `.grad`, add FedProx's pull towards the round's first weights, update, and clear it."""
+        """Clip the gradients, add FedProx's pull towards the round's first weights, update, and clear the gradients."""
         settings = self.settings
         parameters: Any = self.parameters
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainer.valuation.api import value_game, value_sellers
-    from trainer.valuation.game import Game, mixes_of, row_losses, score
+    from trainer.valuation.game import Game, mixes_of, score
     from trainer.valuation.result import NotFinite, Valuation, to_shares
     from trainer.valuation.scoring import Readout, Score
     from trainer.valuation.shapley import exact_shapley, hoeffding_permutations
@@ -19,7 +19,6 @@ __all__ = [
     "exact_shapley",
     "hoeffding_permutations",
     "mixes_of",
-    "row_losses",
     "score",
     "to_shares",
     "value_game",
@@ -34,7 +33,6 @@ _HOMES = {
     "exact_shapley": "shapley",
     "hoeffding_permutations": "shapley",
     "mixes_of": "game",
-    "row_losses": "game",
     "score": "game",
     "to_shares": "result",
     "value_game": "api",

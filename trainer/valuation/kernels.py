@@ -35,7 +35,10 @@ def _pointwise(pixels: Tensor, filters: Tensor) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Any argument may have the axis of mixes. Rows run fastest in the result, which suits narrow layers best."""
+    """A linear layer, where any argument may have an axis of mixes.
+
+    Rows are the innermost axis of the result in memory, which is fastest for narrow layers.
+    """
     product = project(weight, x) if x.ndim == 2 else torch.bmm(weight.expand(len(x), -1, -1), x.mT)
     if bias is not None:
         product = product.add_(bias[..., None]) if product.ndim > bias.ndim else product + bias[..., None]
@@ -43,16 +46,23 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def channels_last(weight: Tensor) -> Tensor:
-    """A convolution takes its layout from its weights. Unlike `contiguous`, `to` also strides an axis of length 1."""
+    """A 2D convolution's weight in channels-last layout, which the convolution's output then has too.
+
+    It uses `to` because `contiguous` would leave the stride of an axis of length 1 as it is.
+    """
     return weight.to(memory_format=torch.channels_last) if weight.ndim == 4 else weight
 
 
 def fold(x: Tensor) -> Tensor:
-    """(mixes, rows, channels, ...) as (rows, mixes * channels, ...): a view, where `unfold` made x."""
+    """Reshape (mixes, rows, channels, ...) to (rows, mixes * channels, ...).
+
+    No copy is made if x came from `unfold`.
+    """
     return x.transpose(0, 1).flatten(1, 2)
 
 
 def unfold(x: Tensor, mixes: int) -> Tensor:
+    """The inverse of `fold`."""
     return x.unflatten(1, (mixes, -1)).transpose(0, 1)
 
 
@@ -67,7 +77,7 @@ def convolve(function: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: T
 
 
 def pool_window(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, int] | None:
-    """The window of a call to max_pool2d, if it is small and its copies tile the image."""
+    """The window of a call to max_pool2d if `max_pool` can do it (small, with no overlap or padding), else None."""
     given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args[1:], strict=False)) | kwargs
     size = _pair(given["kernel_size"])
     tiles = _pair(given.get("stride") or size) == size and _pair(given.get("dilation", 1)) == (1, 1)
@@ -83,7 +93,7 @@ def _pair(size: Any) -> tuple[int, int]:
 
 
 def max_pool(x: Tensor, window: tuple[int, int]) -> Tensor:
-    """Several times faster than torch's, which also finds where each maximum lies."""
+    """Max pooling over windows that tile the image. Several times faster than torch's, which also finds indices."""
     for axis, size in zip((-2, -1), window, strict=True):
         tiles = x.narrow(axis, 0, x.shape[axis] // size * size).unflatten(axis, (-1, size))
         x = reduce(torch.maximum, tiles.unbind(axis))

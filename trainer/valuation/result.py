@@ -11,11 +11,11 @@ CONFIDENCE = 0.95
 
 
 class NotFinite(InputError):
-    """A coalition has no score. No number stands in for it, since that number would move money."""
+    """A coalition's model gave an output that is not finite. No score is substituted, as it would move money."""
 
     def __init__(self, sellers: tuple[int, ...]) -> None:
         super().__init__(sellers)
-        self.sellers = sellers  # places in the list of updates
+        self.sellers = sellers  # indices into the list of updates
 
     def __str__(self) -> str:
         if not self.sellers:
@@ -26,7 +26,10 @@ class NotFinite(InputError):
 
 @dataclass(frozen=True)
 class Valuation:
-    """Arrays hold one entry a seller. Values are in the metric's units, signed so that higher is better."""
+    """The result of a valuation.
+
+    Arrays have one entry per seller, and values are in the metric's units, signed so that higher is better.
+    """
 
     values: np.ndarray
     shares: np.ndarray
@@ -38,7 +41,7 @@ class Valuation:
 
 
 def to_shares(values: np.ndarray) -> np.ndarray:
-    """Each seller's part of the positive values, along the last axis. All zero when nobody adds anything."""
+    """Each seller's fraction of the sum of positive values, along the last axis. All zero if none is positive."""
     positive = np.maximum(values, 0.0)
     total = positive.sum(-1, keepdims=True)
     return positive / np.where(total > 0, total, 1.0)

@@ -6,45 +6,48 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.valuation import design
-from trainer.valuation.estimator import Analysis
+from trainer.valuation.estimator import PairRegression
 from trainer.valuation.utility import Utility
 
 _FIRST_SLICES = 12
-_GROWTH = 1.2  # of the work, from one stage to the next; slices come in half steps, as they repeat no work
-_LANES = 16  # of a vector register
+_GROWTH = 1.2  # of the work from one stage to the next; slices grow by its root, since new ones repeat no work
+_LANES = 16  # a slice's size is a multiple of this, to fill vector registers
 _PAIR_COST = 150_000  # of drawing and analysing a coalition, in multiply-adds
 _ROW_NOISE = 250  # the variance that one row adds to a residual, over the variance that its coalition does
-_MOST_MEMBERSHIPS, _MOST_A_SLICE = 1 << 27, 1 << 23
+_MAX_MEMBERSHIPS, _MAX_SLICE_MEMBERSHIPS = 1 << 27, 1 << 23
 
 
-class Costs(NamedTuple):
-    """In multiply-adds, roughly. They follow from the model's shapes alone."""
+class ScoringCosts(NamedTuple):
+    """The rough cost of scoring, in multiply-adds. It follows from the model's shapes alone, never from timing."""
 
     row: float  # of one row under one mix
     shared: float  # of one row, however many mixes follow
     mix: float  # of one mix, however many rows follow
 
 
-class Stage(NamedTuple):
+class SamplingStage(NamedTuple):
+    """How many slices of rows and pairs of coalitions have been drawn by the end of one stage, and at what cost."""
+
     slices: int
-    counts: np.ndarray  # pairs a slice in each stratum
+    counts: np.ndarray  # for each stratum, the pairs that each slice draws
     evaluations: float  # up to and including this stage
-    cost: float
+    cost: float  # in multiply-adds, up to and including this stage
 
 
 class Sampler:
-    """Each slice of rows draws its own coalitions: a score is a mean over rows, and so is a Shapley value.
+    """Draws pairs of coalitions and scores them on slices of the validation rows.
 
-    Early stages add slices, which tames the noise of rows and coalitions alike. Later ones add pairs to every slice.
+    A score is a mean over rows, and so is a Shapley value, so each slice can draw its own coalitions. Early stages add
+    slices, which reduces the noise from both rows and coalitions. Later ones add pairs to every slice.
     """
 
-    def __init__(self, worth: Utility, costs: Costs, rng: np.random.Generator) -> None:
-        game, n = worth.game, worth.n
-        self.games, self.n, self.rows, self.costs = [worth], n, game.rows, costs
+    def __init__(self, utility: Utility, costs: ScoringCosts, rng: np.random.Generator) -> None:
+        game, n = utility.game, utility.n
+        self.games, self.n, self.rows, self.costs = [utility], n, game.rows, costs
         size = _LANES * max(1, round(math.sqrt(_ROW_NOISE * (costs.mix + _PAIR_COST) / costs.row) / _LANES))
-        # The root of a mean is not the mean of the slices' roots.
-        slices = math.ceil(self.rows / size) if game.separable and not game.judge.metric.rooted else 1
-        self.slices = design.deal(game.judge.y.cpu().numpy().reshape(-1, game.rows)[0], slices, rng)
+        # RMSE is not sliced: the root of a mean is not the mean of the slices' roots.
+        slices = math.ceil(self.rows / size) if game.separable and not game.targets.metric.rooted else 1
+        self.slices = design.stratified_slices(game.targets.y.cpu().numpy().reshape(-1, game.rows)[0], slices, rng)
         self.strata = design.strata(n, rng)
         self.stages = self._plan()
         self.level = -1
@@ -52,27 +55,30 @@ class Sampler:
         self.gaps = np.zeros((0, 0, 2))
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> SamplingStage:
+        """The last stage that was completed."""
         return self.stages[self.level]
 
-    def _plan(self) -> list[Stage]:
+    def _plan(self) -> list[SamplingStage]:
         total, size = len(self.slices), self.rows / len(self.slices)
         each = self.costs.mix + _PAIR_COST + size * self.costs.row
         slices = float(min(total, _FIRST_SLICES))
         least = max(2 * len(self.strata), (2 * self.n + 24) / slices)
         worthwhile = min(size * self.costs.shared / each / 3, 6 * self.n)
         pairs = max(least, worthwhile)
-        stages: list[Stage] = []
+        stages: list[SamplingStage] = []
         counts, allotted = np.zeros(len(self.strata), int), 0.0
         while not stages or counts.sum() < 2 ** (self.n - 1) - 1:
             if pairs > allotted:
-                counts, allotted = np.maximum(counts, design.allot(self.strata, round(pairs))), pairs
+                counts, allotted = np.maximum(counts, design.allocate_draws(self.strata, round(pairs))), pairs
             drawn, memberships = round(slices), int(counts.sum()) * self.n
-            if stages and (memberships > _MOST_A_SLICE or drawn * memberships > _MOST_MEMBERSHIPS):
+            if stages and (memberships > _MAX_SLICE_MEMBERSHIPS or drawn * memberships > _MAX_MEMBERSHIPS):
                 break
             scored = 2 * drawn * int(counts.sum())
-            stages.append(Stage(drawn, counts, scored / total, scored * each + drawn * size * self.costs.shared))
-            if drawn == total:  # another sweep repeats the shared work, so it adds enough pairs to be worth that
+            stages.append(
+                SamplingStage(drawn, counts, scored / total, scored * each + drawn * size * self.costs.shared)
+            )
+            if drawn == total:  # each further stage repeats the shared work, so add enough pairs to justify it
                 pairs += max(pairs * (_GROWTH - 1), min(worthwhile, pairs))
             slices = min(total, slices * _GROWTH**0.5)
         return stages
@@ -92,7 +98,7 @@ class Sampler:
         self.level = level
 
     def add_control(self, game: Utility) -> None:
-        """Scores another game on the same draws, past and future. Its gaps follow along the last axis."""
+        """Score a control variate's game on the same draws, past and future. Its gaps are appended to `gaps`."""
         self.games.append(game)
         self.gaps = np.concatenate([self.gaps, self._gaps(game, range(len(self.gaps)), self.members)], -1)
 
@@ -107,5 +113,6 @@ class Sampler:
         smaller, larger = np.split(game.signed(totals, self.rows / len(self.slices)), 2, 1)
         return smaller - larger
 
-    def analysis(self) -> Analysis:
-        return Analysis(self.strata, self.stage.counts, self.members, len(self.slices))
+    def regression(self) -> PairRegression:
+        """The regression for the pairs drawn so far."""
+        return PairRegression(self.strata, self.stage.counts, self.members, len(self.slices))

@@ -25,13 +25,15 @@ def _private_copy(model: nn.Module) -> nn.Module:
 
 
 def first_line(error: Exception) -> str:
+    """The first line of an error's message, or its type's name if it has none."""
     return (str(error).splitlines() or [type(error).__name__])[0]
 
 
-class Stack:
-    """`layers[name]` is (1 + sellers, ...): a tensor's starting value, then each seller's change to it.
+class UpdateStack:
+    """A copy of the model, with `stacked[name]` of shape (1 + sellers, ...) for each tensor that an update changes.
 
-    A mix is one coefficient a layer of the stack, so its first is 1. Tensors that nobody changes are not stacked.
+    Along the first axis come the tensor's starting value and then each seller's change to it. So a mix here has one
+    more coefficient than there are sellers, and the first is 1.
     """
 
     def __init__(self, model: nn.Module, updates: Updates, device: torch.device) -> None:
@@ -39,7 +41,7 @@ class Stack:
             raise InputError("the updates are not a list; pass one dict of name to change for each seller")
         self.model = _private_copy(model).to(device).eval()
         self.sellers = len(updates)
-        self.layers: dict[str, Tensor] = {}
+        self.stacked: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {
             **dict(self.model.named_parameters(remove_duplicate=False)),
             **dict(self.model.named_buffers(remove_duplicate=False)),
@@ -60,19 +62,19 @@ class Stack:
             shapes = f"{tuple(change.shape)}, the model's {tuple(start.shape)}"
             raise InputError(f"the shape of {name!r} in update {seller} is {shapes}; train from this model")
         name = self._one_name[id(start)]
-        if name not in self.layers:
+        if name not in self.stacked:
             if not change.any():
                 return
             dtype = start.dtype if start.is_floating_point() else torch.float64
-            self.layers[name] = start.new_zeros((1 + self.sellers, *start.shape), dtype=dtype)
-            self.layers[name][0] = start
-        self.layers[name][1 + seller] = change
+            self.stacked[name] = start.new_zeros((1 + self.sellers, *start.shape), dtype=dtype)
+            self.stacked[name][0] = start
+        self.stacked[name][1 + seller] = change
 
     def mix(self, mixes: Tensor, names: Iterable[str]) -> dict[str, Tensor]:
         """Each named tensor under each mix: (mixes, ...). Integers, such as BatchNorm's counter, are rounded."""
         mixed = {}
         for name in names:
-            layers, own = self.layers[name], self.tensors[name]
+            layers, own = self.stacked[name], self.tensors[name]
             dtype = torch.promote_types(layers.dtype, torch.float32)
             flat = mixes.to(dtype) @ layers.view(len(layers), -1).to(dtype)
             if name.endswith("running_var"):  # changes summed over rounds can overshoot

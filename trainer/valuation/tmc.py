@@ -8,34 +8,35 @@ from trainer.valuation.utility import Utility
 _FIRST_ORDERS = 32
 
 
-def tmc(worth: Utility, tolerance: float, most: int, rng: np.random.Generator) -> Valuation:
-    """Each seller's mean gain on joining those before it, over at most `most` steps.
+def tmc(utility: Utility, tolerance: float, max_evaluations: int, rng: np.random.Generator) -> Valuation:
+    """Each seller's mean gain on joining those before it in random orders, within `max_evaluations` steps.
 
-    An order ends once its score is close to everyone's, and those still to come gain nothing. That is a bias, which
-    the standard errors leave out. The paper stops when the means change little; this stops at `tolerance`.
+    An order is cut short once its score is close to the full coalition's, and the remaining sellers gain nothing. That
+    is a bias, which the standard errors leave out. The paper stops when the means change little; this stops at
+    `tolerance`.
     """
-    n, scores = worth.n, _Scores(worth)
-    gains, most_orders = np.zeros((0, n)), max(2, most // n)
+    n, scores = utility.n, _Scores(utility)
+    gains, max_orders = np.zeros((0, n)), max(2, max_evaluations // n)
     while True:
-        orders = min(max(_FIRST_ORDERS, len(gains) // 4), most_orders - len(gains))
+        orders = min(max(_FIRST_ORDERS, len(gains) // 4), max_orders - len(gains))
         places = rng.permuted(np.tile(np.arange(n), (orders, 1)), axis=1)
         gains = np.concatenate([gains, _scan(scores, places, tolerance)])
         errors, bound = share_errors(gains.mean(0), np.atleast_2d(np.cov(gains.T)) / len(gains))
-        if bound <= tolerance or len(gains) == most_orders:
-            return worth.result(gains.mean(0), errors, capped=bound > tolerance)
+        if bound <= tolerance or len(gains) == max_orders:
+            return utility.result(gains.mean(0), errors, capped=bound > tolerance)
 
 
 class _Scores:
     """Scores each coalition only once."""
 
-    def __init__(self, worth: Utility) -> None:
-        self.worth, self.known = worth, dict[bytes, float]()
+    def __init__(self, utility: Utility) -> None:
+        self.utility, self.known = utility, dict[bytes, float]()
 
     def __call__(self, members: np.ndarray) -> np.ndarray:
         keys = [packed.tobytes() for packed in np.packbits(members, axis=1)]
         new = {key: place for place, key in enumerate(keys) if key not in self.known}
         if new:
-            self.known.update(zip(new, self.worth(members[list(new.values())]), strict=True))
+            self.known.update(zip(new, self.utility(members[list(new.values())]), strict=True))
         return np.array([self.known[key] for key in keys])
 
 

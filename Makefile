@@ -6,14 +6,14 @@ BIN := .venv/bin
 demo: .venv/product.done  ## a whole trade on MNIST; pass options as ARGS="--rounds 3"
 	$(BIN)/fedmarket demo $(ARGS)
 
-test: test-contracts test-python
+test: test-contracts test-python  ## with TEST_DATA=FOLDER, also the tests on real data sets
 
 test-contracts: setup
 	$(BIN)/brownie test
 
 # xdist would leave files with few tests to the end, and those hold the long trades.
 test-python: setup
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10
+	TEST_DATA="$(TEST_DATA)" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 setup: .venv/dev.done  ## all that a contributor needs; then `source .venv/bin/activate`
 

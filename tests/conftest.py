@@ -12,6 +12,9 @@ from marketplace.devnet import Devnet, Kubo, tools
 # One thread a process, set before torch loads and inherited by the daemons that tests start.
 os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
+# Resolved now, since tests change the working folder.
+REAL_DATA = Path(os.environ["TEST_DATA"]).resolve() if os.environ.get("TEST_DATA") else None
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
@@ -92,7 +95,9 @@ def mnist():
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).resolve().parents[2] / "shared/data"
-    if not folder.is_dir():
-        pytest.skip("needs the real data sets, which are not part of the repository, in ../shared/data")
-    return folder
+    """The folder of real data sets that the variable TEST_DATA names. Without it, the test is skipped."""
+    if REAL_DATA is None:
+        pytest.skip("needs real data sets; set TEST_DATA to their folder, laid out as docs/benchmarks.md says")
+    if not REAL_DATA.is_dir():
+        pytest.fail(f"TEST_DATA names {REAL_DATA}, which is not a folder")
+    return REAL_DATA

@@ -17,7 +17,7 @@ import tomlkit
 
 
 def invent(real, path):
-    """A station's rows with PM2.5 held for a week at a time, so that the next hour equals the current one."""
+    """Copy a station's file with PM2.5 held for a week at a time, so that the next hour equals the current one."""
     with gzip.open(real, "rt") as source, path.open("w") as out:
         header, *rows = csv.reader(source)
         at = header.index("PM2.5")
@@ -27,6 +27,7 @@ def invent(real, path):
 
 
 def simulate(task, files, seed):
+    """Run `fedmarket simulate`, and return the baseline, the score and the sellers' shares."""
     command = [sys.executable, "-m", "marketplace", "simulate", task, "--json", f"--seed={seed}"]
     output = subprocess.run([*command, *(f"--seller={file}" for file in files)], check=True, stdout=subprocess.PIPE)
     result = json.loads(output.stdout)

@@ -32,6 +32,7 @@ SIZES = ((5, 10), (5, 100), (200, 10), (1000, 3))  # sellers, rounds
 
 @contextmanager
 def server(home: Path) -> Iterator[tuple[str, psutil.Process]]:
+    """Run the dashboard, and yield its URL and its process."""
     command = [sys.executable, "-m", "marketplace", "dashboard", "--port", "0", "--json"]
     with subprocess.Popen(command, env=os.environ | {"FEDMARKET_HOME": str(home)}, stdout=subprocess.PIPE) as process:
         try:
@@ -41,10 +42,12 @@ def server(home: Path) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def used(process: psutil.Process) -> float:
+    """A process's CPU time so far, in milliseconds."""
     return 1000 * sum(process.cpu_times()[:2])
 
 
 def load(address: str, process: psutil.Process) -> float:
+    """Request a page until it is complete, and return the server's CPU milliseconds."""
     before = used(process)
     while True:
         (reply := requests.get(address, proxies={"no_proxy": "127.0.0.1"})).raise_for_status()
@@ -54,6 +57,7 @@ def load(address: str, process: psutil.Process) -> float:
 
 
 def measure(script: Script, name: str, path: str) -> dict[str, object]:
+    """The four timings of one page, as a row of the table."""
     script.market.sync()
     (index,) = (script.home / "cache").glob(f"{script.market.name}*.sqlite")
     with closing(sqlite3.connect(index, isolation_level=None)) as cache:
@@ -70,7 +74,7 @@ def measure(script: Script, name: str, path: str) -> dict[str, object]:
 
 
 def grow(script: Script, like: Task, total: int) -> None:
-    """Each has a title of its own, and every other one stays open."""
+    """Publish tasks until there are `total`. Each has a title of its own, and every other one stays open."""
     manifest = script.task_files.manifest(like)
     script.market.sync()
     for number in range(script.market.index.count() + 1, total + 1):

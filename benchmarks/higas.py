@@ -40,11 +40,13 @@ HEAT = ["t_amb", "heat_kwh"]
 
 
 def vertical_files(data):
+    """The company's file and the stations' files."""
     company, *stations = (Source(path=path) for path in sorted((data / "heat/vertical").iterdir()))
     return company, stations
 
 
 def company_of(source, inputs):
+    """A company's history and its fit, with the inputs that COMPANIES lists under `inputs`."""
     return fitting_of(source, "total_heat_kwh", until=LAST_WINTER, impute="last", **COMPANIES[inputs])
 
 
@@ -54,7 +56,7 @@ def tenfold(rows):
 
 
 def over_the_wire(fitting, stations_data, scratch):
-    """The signals, and the bytes both ways. The stations run in this process, so its CPU time counts them too."""
+    """Consult each station over TCP, and return the signals and the bytes sent. The stations run in this process."""
     company, secrets, signals, sent = Account("company", eth_account.Account.create()), (KeyPair(), KeyPair()), {}, 0
     for place, station_data in enumerate(stations_data):
         station = Account("station", eth_account.Account.create())
@@ -62,15 +64,16 @@ def over_the_wire(fitting, stations_data, scratch):
         server = StationServer(
             link, Path(tempfile.mkdtemp(dir=scratch)), 1, lambda station_data=station_data: station_data, lambda: None
         )
-        with server.listen(Endpoint("127.0.0.1", 0), station) as server:
-            with StationClient(link, company, Endpoint(*server.server_address), secrets) as client:
+        with server.listen(Endpoint("127.0.0.1", 0), station) as listener:
+            with StationClient(link, company, Endpoint(*listener.server_address), secrets) as client:
                 signals[place] = fitting.consult(client)
-            server.shutdown()
+            listener.shutdown()
         sent += client.connection.bytes
     return signals, sent
 
 
 def vertical(data, scratch):
+    """Accuracy, precision, time and traffic of the encrypted fit."""
     real = company, stations = vertical_files(data)
     large, *many = (rewritten(source, scratch / source.path.name, tenfold) for source in (company, *stations))
     for inputs, (company, stations) in [*((inputs, real) for inputs in COMPANIES), ("weather", (large, many))]:
@@ -98,7 +101,7 @@ def vertical(data, scratch):
 
 
 def pooled(history, fitting, stations_data):
-    """One ridge fit to all parties' columns in the clear."""
+    """The test R² of one ridge fit to all parties' columns in the clear."""
     due, past, usage = history.due, history.past, history.usage
     own = fitting.own.apply(history.recipe, history.examples, np.zeros(len(due)))[1]
     x = np.hstack([own, *(each.basis(due[past]).apply(each.raw(due)) for each in stations_data)])
@@ -108,7 +111,7 @@ def pooled(history, fitting, stations_data):
 
 
 def reporting(data, scratch):
-    """Each station as its company's only one, three ways; then among the four true others. Means of the five."""
+    """The scores and share of a station that reports truly or at random, as means over the five stations."""
 
     def noise(rows):
         rows[:, 1:] = np.random.default_rng(0).permuted(rows[:, 1:], axis=0)
@@ -189,7 +192,7 @@ def history(data, scratch):
 
 
 def rows(data, scratch):
-    """The first site changes. The second has three days of history, so that Eq. 12 has a gain to share."""
+    """The first site's scores and shares with spoilt rows or labels. The second site has little history, to gain."""
     members = find_companies(data / "heat/hourly", {})
     job, first = job_for(members, scratch, "2023-12-01", HEAT), members[0].source
     others = [since(members[1].source, "2023-11-28"), *(member.source for member in members[2:])]

@@ -28,6 +28,7 @@ NOISE = (0, 0.1, 0.2, 0.3, 0.4)
 
 
 def splits(rows, rng):
+    """Yield the paper's scenarios S1 to S4, each with its sellers' rows."""
     even = scenarios.by_ratio(rows, [1] * SELLERS, rng)
     yield "S1", even
     yield "S2", scenarios.by_ratio(rows, [3, 3, 2, 1, 1], rng)
@@ -36,11 +37,13 @@ def splits(rows, rng):
 
 
 def timed(function, *arguments):
+    """Call a function, and return its result and its CPU seconds."""
     started = time.process_time()
     return function(*arguments), time.process_time() - started
 
 
 def shares_of(statements):
+    """The sellers' shares, by seat."""
     return np.array([statements[seat].share for seat in range(SELLERS)])
 
 
@@ -72,6 +75,7 @@ def compare(job, parts, rounds, seed):
 
 
 def bars(axis, groups, series, title):
+    """Draw a grouped bar chart."""
     width = 0.8 / len(series)
     for place, (label, heights) in enumerate(series.items()):
         axis.bar(np.arange(len(groups)) + (place + 0.5) * width - 0.4, heights, width, label=label)
@@ -79,17 +83,20 @@ def bars(axis, groups, series, title):
 
 
 def row_of(count):
+    """A figure with `count` plots side by side."""
     figure, axes = plt.subplots(1, count, figsize=(11, 3.4), layout="constrained", squeeze=False)
     return figure, axes[0]
 
 
 def save(figure, path):
+    """Add one legend below the plots, and write the figure."""
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
     figure.savefig(path, dpi=80)
 
 
 def figures_7_to_9(options):
+    """Each method's shares, time and distance from exact retraining."""
     job, rows = scenarios.mnist(options.data)
     found, seats = {}, [str(seat + 1) for seat in range(SELLERS)]
     for name, parts in splits(rows, np.random.default_rng(options.seed)):
@@ -118,6 +125,7 @@ def figures_7_to_9(options):
 
 
 def figure_5(options):
+    """The number of permutations that Lemma 1 asks for."""
     errors, alphas = np.geomspace(0.01, 0.2, 50), (0.01, 0.05, 0.1)
     figure, (axis,) = row_of(1)
     for alpha in alphas:
@@ -143,6 +151,7 @@ def plain_fedavg(folder, rounds):
 
 
 def figure_3(options):
+    """Accuracy and time by round, on chain and with plain FedAvg."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "marketplace", "demo", "--json", "--out", folder, "--chain", options.chain]
         demo = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)

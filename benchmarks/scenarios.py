@@ -20,6 +20,7 @@ BUYER = "Wanshouxigong"
 
 
 def parser(description):
+    """An argument parser that has the required --data option."""
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("--data", type=Path, required=True, help="the folder of data sets; see docs/benchmarks.md")
     return arguments
@@ -42,20 +43,23 @@ def beijing(folder, count=11, **tables):
 
 
 def rows_of(job, path):
+    """A seller's file, read under the task's recipe."""
     return data.load(Source(path=path), job.spec.recipe, job.checkpoint.statistics)
 
 
 def valued(job, **settings):
-    """The job with other [valuation] settings."""
+    """The task with other [valuation] settings."""
     spec = job.spec.model_copy(update={"valuation": job.spec.valuation.model_copy(update=settings)})
     return ValidationBundle(spec, replace(job.checkpoint, spec=spec), job.validation)
 
 
 def take(rows, chosen):
+    """The examples that `chosen` selects."""
     return Examples(rows.x[chosen], rows.y[chosen])
 
 
 def by_ratio(rows, ratio, rng, total=None):
+    """Split `total` random rows, or all, into parts whose sizes are in this ratio."""
     order = rng.permutation(len(rows))[:total]
     cuts = np.cumsum(ratio)[:-1] * len(order) // sum(ratio)
     return [take(rows, part) for part in np.split(order, cuts)]

@@ -37,6 +37,8 @@ EVENTS = 24  # a trade of two rounds has a few more before it is settled
 
 
 class Soak:
+    """Runs trades on one rig, and injects and counts the faults."""
+
     def __init__(self, rig: Rig, seed: int) -> None:
         self.rig, self.random = rig, random.Random(seed)
         self.faults: Counter[str] = Counter()
@@ -45,6 +47,7 @@ class Soak:
         self._floor = 0  # Anvil cannot undo a block from before its restart
 
     def trade(self) -> None:
+        """Run one trade to its payout under randomly drawn faults, and audit it."""
         rig, draw = self.rig, self.random
         bad_post = draw.choice(list(BAD_POSTS)) if draw.random() < 0.4 else None
         lie = draw.choice([*LIES, "silence"]) if draw.random() < 0.3 else None
@@ -106,14 +109,17 @@ class Soak:
                 self.rig.skip(10 * DAY)
 
     def kill(self, _: Task) -> None:
+        """Kill a random daemon, and start it again."""
         self.rig.restart(self.random.choice([name for name in MORTAL if name in self.rig.processes]))
         self.faults["kill -9 at a random moment"] += 1
 
     def wipe(self, _: Task) -> None:
+        """Kill a member, delete its cache, and start it again."""
         self.rig.restart("aggregator-2", wipe=["cache"])
         self.faults["kill -9 and a wiped cache"] += 1
 
     def reorganise(self, task: Task) -> None:
+        """Replace the chain's last one to four blocks."""
         rig = self.rig
         with rig.paused(*rig.processes):
             time.sleep(0.2)  # for requests that are on their way
@@ -123,12 +129,14 @@ class Soak:
                 self.faults["a reorganisation of 1 to 4 blocks"] += 1
 
     def crash_ipfs(self, _: Task) -> None:
+        """Kill the IPFS node, and start it again."""
         self.rig.until(self.rig.watching)
         self.rig.devnet.ipfs.stop(kill=True)
         self.rig.devnet.ipfs.start()
         self.faults["kill -9 of IPFS"] += 1
 
     def restart_chain(self, _: Task) -> None:
+        """Stop the chain, and start it again from its saved state."""
         rig = self.rig
         rig.until(rig.watching)
         with rig.paused(*rig.processes):  # or they would mine before its clock is set forward again
@@ -138,6 +146,7 @@ class Soak:
         self.faults["a restart of the chain"] += 1
 
     def freeze_committee(self, task: Task) -> None:
+        """Pause all members until the task has closed without them."""
         rig = self.rig
         if task.decisions:
             with rig.paused(*(name for name in MEMBERS if name in rig.processes)):
@@ -146,6 +155,7 @@ class Soak:
             self.faults["a committee that froze past its deadline"] += 1
 
     def memory(self) -> dict[str, dict[str, int]]:
+        """The memory, threads and open files of the daemons that are never killed."""
         processes = {name: psutil.Process(self.rig.processes[name].pid) for name in WITNESSES}
         return {
             name: {"MB": each.memory_info().rss // 10**6, "threads": each.num_threads(), "files": each.num_fds()}
@@ -153,7 +163,7 @@ class Soak:
         }
 
     def pins_left(self) -> int:
-        """Once every task's time for keeping files is over."""
+        """Skip past every task's time for keeping files, and count the files that are still pinned."""
 
         def count() -> int:
             found = self.rig.task_files.storage._request("/pin/ls", type="recursive", name="fedmarket")
@@ -166,6 +176,7 @@ class Soak:
 
 
 def run(rig: Rig, trades: int, minutes: float, seed: int) -> dict[str, object]:
+    """Trade until `trades` are done, `minutes` are over or a check fails, and return the report."""
     soak, started, memory, failure, finished = Soak(rig, seed), time.monotonic(), {}, None, 0
     rig.proxy.log_range = 100
     rig.start_all(*MORTAL, *WITNESSES)

@@ -32,6 +32,7 @@ COPIED = ("contracts", "marketplace", "trainer", "scripts", "tests/contracts")
 
 
 def first_failure(project: Path) -> str | None:
+    """Run the contracts' tests in `project`, and return the first to fail, or None."""
     tests = sorted(project.glob("tests/contracts/test_*.py"), key=lambda path: (path.stem != "test_stateful", path))
     command = [str(Path(sys.executable).with_name("brownie")), "test"]
     command += [*(str(path.relative_to(project)) for path in tests if path.stem != "test_gas"), "-x", "-q", "--tb=no"]

@@ -31,6 +31,7 @@ COMMANDS = ("task list", "task list --state enrolling", "task show 1", "earnings
 
 
 def grow(buyer: Session, member: Session, total: int) -> None:
+    """Publish tasks until there are `total`, and cancel nine in ten."""
     market = buyer.market
     first = market.task(1)
     manifest = buyer.task_files.manifest(first)
@@ -77,6 +78,7 @@ def idle_calls(sandbox: Sandbox) -> float:
 
 
 def measure(sandbox: Sandbox, total: int) -> dict[str, float]:
+    """Time each command and a daemon's restart, and count an idle daemon's calls."""
     timed = {line: min(command(sandbox, line).seconds for _ in range(REPEATS)) for line in COMMANDS}
     calls = idle_calls(sandbox)
     return timed | {

@@ -34,6 +34,7 @@ COMMANDS = (
 
 
 def measure(widths: tuple[int, int]) -> dict[str, tuple[Any, int]]:
+    """Trade an MLP with these hidden layers. Return the seconds and peak MB of each command and role."""
     with new_sandbox("anvil", SELLERS) as sandbox:
         for name in digits.split(sandbox.home, SELLERS):
             with np.load(sandbox.home / f"{name}.npz") as rows:

@@ -25,6 +25,7 @@ READERS = ("task show 1", "report payouts 1", "report gas 1", "audit 1", "earnin
 
 
 def reach(sandbox: Sandbox, party: Session, *phases: Phase) -> Task:
+    """Wait until task 1 is in one of `phases`, and return it."""
     party.market.sync()
     while (task := party.market.task(1)).phase not in phases:
         sandbox.check()
@@ -34,6 +35,7 @@ def reach(sandbox: Sandbox, party: Session, *phases: Phase) -> Task:
 
 
 def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Trade with `count` sellers. Return the trade's figures, and the seconds of each reading command."""
     with new_sandbox("anvil", count) as sandbox:
         trade.write_inputs(sandbox.home, rounds, count)
         trade.start_daemons(sandbox, sandbox.home, account_names(0)[1:])

@@ -1,4 +1,4 @@
-"""What the market's benchmarks share: a timed trade on a stage whose daemons already run."""
+"""What the market's benchmarks share: a timed trade in a sandbox whose daemons already run."""
 
 import os
 import subprocess
@@ -17,6 +17,8 @@ from marketplace.roles.buyer import publishing
 
 
 class Timed(NamedTuple):
+    """A finished trade and where its time went."""
+
     task: Task
     seconds: float  # from sending the task to the last claim
     phases: Counter[str]  # seconds spent in each state
@@ -24,12 +26,14 @@ class Timed(NamedTuple):
 
 
 class Usage(NamedTuple):
+    """A command's time on the clock and its peak memory."""
+
     seconds: float
     peak_mb: int
 
 
 def command(sandbox: Sandbox, line: str) -> Usage:
-    """`fedmarket LINE` as a user runs it: a new interpreter, in the stage's home."""
+    """Time `fedmarket LINE` as a user runs it: in a new interpreter, in the sandbox's home."""
     arguments, started = [sys.executable, "-m", "marketplace", *line.split()], time.monotonic()
     env = os.environ | {"FEDMARKET_HOME": str(sandbox.home)}
     process = subprocess.Popen(arguments, cwd=sandbox.home, env=env, stdout=subprocess.DEVNULL)
@@ -49,12 +53,14 @@ def peak_mb(pid: int) -> int:
 
 
 def processes(sandbox: Sandbox) -> dict[str, psutil.Process]:
+    """The sandbox's daemons, chain and IPFS node, by name."""
     pids = {name: process.pid for name, process in sandbox.processes.items()}
     pids |= {"chain": sandbox.devnet.chain.pid, "ipfs": sandbox.devnet.ipfs.pid}
     return {name: psutil.Process(pid) for name, pid in pids.items()}
 
 
 def cpu_seconds(sandbox: Sandbox) -> Counter[str]:
+    """CPU seconds so far, by kind of process."""
     used: Counter[str] = Counter()
     for name, process in processes(sandbox).items():
         used[name.partition("-")[0]] += sum(process.cpu_times()[:2])
@@ -62,6 +68,7 @@ def cpu_seconds(sandbox: Sandbox) -> Counter[str]:
 
 
 def await_daemons(sandbox: Sandbox) -> None:
+    """Wait until every daemon has started to watch the chain."""
     while not all(
         sandbox.log(name).exists() and "watching" in sandbox.log(name).read_text() for name in sandbox.processes
     ):
@@ -70,6 +77,7 @@ def await_daemons(sandbox: Sandbox) -> None:
 
 
 def timed_trade(sandbox: Sandbox, buyer: Session, path: Path) -> Timed:
+    """Publish the task file at `path`, and time the trade until the sellers and members have claimed."""
     file, phases = publishing.Publication.read(path), Counter[str]()
     before, started = cpu_seconds(sandbox), time.monotonic()
     number, _ = publishing.publish(buyer, file, copy=buyer.market.index.count() + 1)

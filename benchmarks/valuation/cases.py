@@ -18,6 +18,8 @@ KINDS = ("even", "skewed", "noisy", "skewed", "even", "skewed", "noisy")  # in t
 
 
 def mnist(folder, part):
+    """The images and labels of MNIST's part `train` or `t10k`."""
+
     def read(name, header):
         return np.frombuffer(gzip.decompress((folder / f"mnist/{part}-{name}-ubyte.gz").read_bytes()), "u1", -1, header)
 
@@ -27,6 +29,7 @@ def mnist(folder, part):
 
 
 def digits(folder):
+    """MNIST's training and test sets."""
     return mnist(folder, "train"), mnist(folder, "t10k")
 
 
@@ -42,23 +45,29 @@ def windows(series, hours, target):
 
 
 def air(folder):
+    """Six-hour windows of one Beijing station, with the next hour's PM2.5."""
     return windows(np.genfromtxt(folder / "air_beijing/Dongsi.csv.gz", delimiter=",", usecols=range(5, 14))[1:], 6, 0)
 
 
 def heat(folder):
+    """Six-hour windows of one substation in Niš, with the next hour's heat."""
     return windows(np.genfromtxt(folder / "heat/hourly/L4.csv", delimiter=",", usecols=range(1, 8))[1:], 6, 6)
 
 
 def mlp(inputs=784, hidden=128, outputs=10):
+    """An MLP with one hidden layer."""
     return nn.Sequential(nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 def cnn():
+    """A CNN with two convolutions, for MNIST."""
     first, second = (nn.Sequential(nn.Conv2d(a, b, 3), nn.ReLU(), nn.MaxPool2d(2)) for a, b in ((1, 8), (8, 16)))
     return nn.Sequential(first, second, nn.Flatten(), nn.Linear(400, 10))
 
 
 class Recurrent(nn.Module):
+    """An LSTM for the air data."""
+
     def __init__(self):
         super().__init__()
         self.lstm, self.head = nn.LSTM(9, 16, batch_first=True), nn.Linear(16, 1)
@@ -68,6 +77,8 @@ class Recurrent(nn.Module):
 
 
 class Residual(nn.Module):
+    """A residual MLP with BatchNorm, for the heat data."""
+
     def __init__(self):
         super().__init__()
         self.stem, self.head = nn.Linear(42, 48), nn.Linear(48, 1)
@@ -79,6 +90,8 @@ class Residual(nn.Module):
 
 
 class Attending(nn.Module):
+    """A one-layer transformer, for MNIST."""
+
     def __init__(self):
         super().__init__()
         self.embed, self.head = nn.Linear(196, 16), nn.Linear(64, 10)
@@ -90,6 +103,8 @@ class Attending(nn.Module):
 
 @dataclass(frozen=True)
 class Case:
+    """The model, data, metric and training of one game."""
+
     model: Callable[[], nn.Module]
     data: Callable
     metric: str
@@ -106,11 +121,11 @@ CASES = {
     "cnn": Case(cnn, digits, "accuracy", 12),
     "late-round": Case(mlp, digits, "accuracy", 12, rounds=1, head_start=3000),
     "air-rmse": Case(lambda: mlp(54, 64, 1), air, "rmse", 12, rate=0.01),
-    # The estimator was tuned on the four games above and the last two below. These three are held out.
+    # The estimator was tuned on the four games above. These three are held out.
     "lstm-mae": Case(Recurrent, air, "mae", 10, rate=0.05),
     "residual-wape": Case(Residual, heat, "wape", 12, rate=0.01),
     "attention-log-loss": Case(Attending, digits, "log_loss", 11, rows=4000, rate=0.05),
-    # Tuned on.
+    # The estimator was tuned on these two as well.
     "linear-smape": Case(lambda: nn.Sequential(nn.Flatten(), nn.Linear(42, 1)), heat, "smape", 14, rate=0.01),
     "lstm-rmse": Case(Recurrent, air, "rmse", 10, rate=0.05),
 }
@@ -134,6 +149,7 @@ def seller_rows(kind, x, y, samples, generator):
 
 
 def train(model, x, y, rate):
+    """Train in place for one epoch of plain SGD."""
     loss = functional.mse_loss if y.is_floating_point() else functional.cross_entropy
     model.train()
     for rows in torch.randperm(len(x)).tensor_split(len(x) // 32):

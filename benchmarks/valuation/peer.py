@@ -88,6 +88,7 @@ def pydvl_values(method, n, game, budget, seed):
 
 
 def run(method, n, utility, budget, seed):
+    """Run one peer, and return its values, the distinct coalitions that it scored, and its CPU seconds."""
     known, bits = {}, 1 << np.arange(n)
 
     def game(members):

@@ -14,6 +14,8 @@ from trainer.valuation import value_sellers
 
 
 class Block(nn.Module):
+    """ResNet's basic block."""
+
     def __init__(self, inputs, outputs):
         super().__init__()
         stride = outputs // inputs
@@ -25,10 +27,12 @@ class Block(nn.Module):
 
 
 def normed(inputs, outputs, size, stride):
+    """A convolution followed by BatchNorm."""
     return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
 def resnet18():
+    """ResNet-18 for images of one channel and ten classes."""
     widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
     stem = normed(1, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
     return nn.Sequential(
@@ -42,11 +46,13 @@ cases.CASES |= SIZES
 
 
 def prepare(name, options):
+    """Train a game and cache it, so that training does not count towards the measured peak."""
     torch.set_num_threads(1)
     cases.load(name, options.cache, options.data)
 
 
 def measure(name, options):
+    """Value a cached game, and return its row of the table."""
     torch.set_num_threads(1)
     arguments = cases.load(name, options.cache)
     size = sum(change.nbytes for update in arguments[1] for change in update.values()) / 1e6

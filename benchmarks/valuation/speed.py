@@ -30,6 +30,7 @@ PEER_ENVIRONMENT |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 <<
 
 
 def start_peer(stack, python, name, cache):
+    """Start peer.py under `python`, and return a function that sends it a request and returns the answer."""
     command = [python, Path(__file__).with_name("peer.py"), name, cache]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     process = stack.enter_context(subprocess.Popen(command, env=os.environ | PEER_ENVIRONMENT, **pipes))
@@ -42,6 +43,7 @@ def start_peer(stack, python, name, cache):
 
 
 def ours(name, options, shares, tolerance, seed):
+    """The CPU seconds, largest share error and evaluations of one call of `value_sellers`."""
     arguments = cases.load(name, options.cache)
     began = time.process_time()
     found = value_sellers(*arguments, metric=cases.CASES[name].metric, tolerance=tolerance, seed=seed)
@@ -68,6 +70,7 @@ def least_budgets(ask, method, shares, options, each, limit):
 
 
 def compare(name, options):
+    """Print how long `value_sellers` and each peer take on one game."""
     _, shares = truth.exact(name, options)
     kinds = {"shapiq", *(PEERS[method] for method in options.peers)}
     with ExitStack() as stack:

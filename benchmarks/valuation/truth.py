@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def parser(description):
+    """An argument parser that has the options --data and --cache."""
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("--data", type=Path, required=True, help="the folder of data sets; see docs/benchmarks.md")
     arguments.add_argument("--cache", type=Path, default=ROOT / "build/valuation", help="keeps games and their tables")

@@ -18,10 +18,14 @@ COMMANDS = sorted(module.name for module in pkgutil.iter_modules(commands.__path
 
 
 class LazyGroup(click.Group):
+    """A click group that imports a command's module only when the command is wanted."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """The names of the modules in `commands`."""
         return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import and return the command of this name, or None if there is none."""
         if cmd_name not in COMMANDS:
             return None
         return getattr(importlib.import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
@@ -34,6 +38,7 @@ def fedmarket() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line and exit. An error that the user can mend is printed as one line, with no traceback."""
     try:
         sys.exit(fedmarket(arguments, prog_name="fedmarket", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

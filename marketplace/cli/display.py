@@ -14,10 +14,12 @@ from marketplace.reports.wording import JsonObject, amount, money
 
 
 def named(address: str, names: Mapping[str, str]) -> str:
+    """The name of the local account with this address, or else the address."""
     return names.get(address, address)
 
 
 def print_task(task: JsonObject) -> None:
+    """Print a task's terms and state, and a line for each decided round."""
     names, token, deadline = keystore.names(), task["token"], task["deadline"]
     members = (named(m["address"], names) + ("" if m["accepted"] else " (not accepted)") for m in task["committee"])
     print_fields(
@@ -45,6 +47,7 @@ def print_task(task: JsonObject) -> None:
 
 
 def print_payouts(report: JsonObject, names: Mapping[str, str]) -> None:
+    """Print a row for each seller, then the total and the buyer's refund."""
     token = report["token"]
     print_table(
         [
@@ -66,6 +69,7 @@ def print_payouts(report: JsonObject, names: Mapping[str, str]) -> None:
 
 
 def print_gas(report: JsonObject, groups: tuple[str, ...], names: Mapping[str, str], currency: str) -> None:
+    """Print a table of gas for each of `groups` (contract, function or sender), then the totals."""
     for group in groups:
         print_table([_gas_row(row, names, currency) for row in report[f"by_{group}"]])
         click.echo()

@@ -12,7 +12,7 @@ RULES = {"paper": "the paper's rule", "shapley": "Shapley values"}
 
 
 def verdict(figures: JsonObject) -> str:
-    """What joining did for a company."""
+    """A phrase that says whether the joint model beats a company's own, with both errors."""
     alone, together = (f"{figures[model]['wape']:.4f}" for model in ("alone", "together"))
     if figures["gains"]:
         return f"gains by joining: its WAPE falls from {alone} alone to {together}"
@@ -20,10 +20,12 @@ def verdict(figures: JsonObject) -> str:
 
 
 def name_of(party: JsonObject, names: Mapping[str, str]) -> str:
+    """A party's name in the report, or else its local account's name, or else its address."""
     return str(party.get("name") or names.get(party["address"], party["address"]))
 
 
 def print_hierarchy(report: JsonObject, names: Mapping[str, str]) -> None:
+    """Print the companies' scores and rewards, then a table of each company's stations."""
     token, companies = report["token"], report["companies"]
     click.echo(
         printable(
@@ -48,6 +50,7 @@ def print_hierarchy(report: JsonObject, names: Mapping[str, str]) -> None:
 
 
 def print_live(live: JsonObject, token: JsonObject) -> None:
+    """Print what the demo's live forecasts cost, and what each station cashed."""
     last, fallback = live["last"], live["fallback"]
     click.echo(
         "\n" + printable(f"{live['company']} bought {live['forecasts']:,} forecasts for {money(live['paid'], token)}.")
@@ -62,6 +65,8 @@ def print_live(live: JsonObject, token: JsonObject) -> None:
 
 
 def print_forecasts(result: JsonObject, names: Mapping[str, str]) -> None:
+    """Print each forecast with the stations that it lacks, and the total paid."""
+
     def listed(stations: list[str]) -> str | None:
         return ", ".join(names.get(station, station) for station in stations) or None
 

@@ -19,7 +19,7 @@ COLOURS = ("#999999", "#0072b2")
 
 
 def draw(report: JsonObject, names: Mapping[str, str], folder: Path, caption: str = "") -> list[str]:
-    """One row a party, each company's stations under it. Returns the files."""
+    """Draw rewards.png and accuracy.png in `folder`, with a row for each party, and return their paths."""
     parties, labels = [], []
     for company in report["companies"]:
         for party in (company, *company["stations"]):

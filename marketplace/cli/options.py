@@ -20,15 +20,17 @@ NETWORK: dict[str, dict[str, Any]] = {
     "ipfs": {"metavar": "URL", "help": "The API of your IPFS node."},
     "market": {"metavar": "ADDRESS", "help": "The market's contract."},
     "chain_id": {"type": int, "metavar": "N", "help": "Refuse a node that serves another chain."},
-    "confirmations": {"type": int, "metavar": "N", "help": "Blocks to wait before believing the chain."},
+    "confirmations": {"type": int, "metavar": "N", "help": "Blocks to wait before an event counts as final."},
 }
 SIGNING: dict[str, dict[str, Any]] = {
-    "account": {"metavar": "NAME", "help": "Who acts; see `fedmarket account list`."},
+    "account": {"metavar": "NAME", "help": "The account to use; see `fedmarket account list`."},
     "max_fee_gwei": {"type": float, "metavar": "GWEI", "help": "Never pay more than this for gas; 100 if not set."},
 }
 
 
 def _profile_options(options: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    """A decorator that adds `options` to a command, and passes it the `profile` that they override."""
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_profile(*args: Any, **given: Any) -> Any:
@@ -53,16 +55,20 @@ device_option = click.option("--device", default="cpu", help="Where to compute: 
 
 
 class Amount(click.ParamType):
+    """An option's type for a decimal amount that is zero or more."""
+
     name = "amount"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Decimal:
+        """Parse the text exactly, with no rounding to a float."""
         with suppress(InvalidOperation):
             if 0 <= (amount := Decimal(value)) < 10**60:
                 return amount
-        raise click.BadParameter(f"{value} is no amount; write a number such as 1500 or 0.25.", ctx, param)
+        raise click.BadParameter(f"{value} is not an amount; write a number such as 1500 or 0.25.", ctx, param)
 
 
 def open_task_files(profile: "Profile") -> "TaskFiles":
+    """Connect to the profile's market and IPFS node for reading. It needs no key."""
     from marketplace.client.market import Market
     from marketplace.client.task_files import TaskFiles
     from marketplace.ethereum.chain import Chain
@@ -71,6 +77,7 @@ def open_task_files(profile: "Profile") -> "TaskFiles":
 
 
 def open_session(profile: "Profile") -> "Session":
+    """Connect to the profile's market as its account, which may prompt for a password."""
     from marketplace.client.session import Session
     from marketplace.home import keystore
 

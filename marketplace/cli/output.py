@@ -1,4 +1,4 @@
-"""Tables, JSON and CSV for the terminal. Text from other users stays text in each."""
+"""Tables, JSON and CSV for the terminal. Text from other users cannot act as an escape code or a formula."""
 
 import csv
 import json
@@ -15,17 +15,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def print_json(result: Any) -> None:
+    """Print indented JSON. Values that JSON has no type for become strings."""
     click.echo(json.dumps(result, indent=2, default=str))
 
 
 def print_fields(fields: Mapping[str, object], *, err: bool = False) -> None:
+    """Print one name and value a line, aligned, to standard error if `err`."""
     width = max(map(len, fields))
     for name, value in fields.items():
         click.echo(f"{name:<{width}}  {_cell(value)}", err=err)
 
 
 def print_table(rows: Sequence[Mapping[str, object]], *, err: bool = False) -> None:
-    """Aligned columns under the rows' keys, numbers to the right."""
+    """Print aligned columns under the rows' keys, with numbers to the right. With no rows, print nothing."""
     if not rows:
         return
     lines = [
@@ -40,6 +42,7 @@ def print_table(rows: Sequence[Mapping[str, object]], *, err: bool = False) -> N
 
 
 def print_csv(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print the rows under their keys. Text that a spreadsheet would run as a formula gets a leading quote."""
     if rows:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(map(_no_formula, rows[0]))

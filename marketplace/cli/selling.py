@@ -22,7 +22,7 @@ def open_seller(
     reading: dict[str, Any],
     **settings: Any,
 ) -> tuple[Session, Policy, str]:
-    """The account, its policy file with the options added, and the device."""
+    """Return a seller's session, its policy (the policy file with the options added), and its device."""
     if reading and not paths:
         flag = next(iter(reading)).replace("_", "-")
         raise InputError(f"--{flag} applies to the files of --data only; in a policy, set it under each [[data]]")

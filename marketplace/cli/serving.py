@@ -19,13 +19,13 @@ class _OneLine(logging.Formatter):
 
 
 def share_cores(profile: "Profile") -> None:
-    """Call before torch loads. A devnet's daemons all run on one machine, where more threads only get in the way."""
+    """On a devnet, whose daemons share one machine, give this process one thread. Call it before torch loads."""
     if profile.devnet:
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def serve(daemon: "Daemon") -> None:
-    """Until it is signalled. It then ends at once: a daemon may die at any moment and lose nothing."""
+    """Run a daemon, logging to standard error. A signal ends it at once, since daemons survive being killed."""
     from marketplace.roles.daemon import log
 
     def leave(_signal: int, _frame: FrameType | None) -> None:
@@ -38,5 +38,5 @@ def serve(daemon: "Daemon") -> None:
     log.propagate = False
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, leave)
-    daemon.task_files.storage.version()  # a dead IPFS is reported now, not in the first task
+    daemon.task_files.storage.version()  # report an unreachable IPFS node now, not in the first task
     daemon.run()

@@ -1,1 +1,1 @@
-"""A whole trade on one machine."""
+"""The demos: whole trades on one machine, with each party in a process of its own."""

@@ -1,4 +1,4 @@
-"""The demo: a buyer, three aggregators, and each company and station in a process of its own."""
+"""The Hi-GAS demo: a buyer, three aggregators, and each company and station in a process of its own."""
 
 import re
 import time
@@ -35,13 +35,14 @@ DAEMONS = ["marketplace.higas.company.daemon", "marketplace.higas.station.daemon
 
 
 class DemoAccounts(NamedTuple):
-    """The members by their accounts' names."""
+    """The demo's companies and stations, under the names of their accounts."""
 
     companies: dict[str, Participant]
     stations: dict[str, dict[str, Participant]]  # by company
 
     @classmethod
     def of(cls, members: list[Participant]) -> "DemoAccounts":
+        """Name the accounts company-N and station-N-M, in the order of `members`."""
         companies = {f"company-{number}": member for number, member in enumerate(members, 1)}
         stations = {
             company: {f"station-{number}-{place}": each for place, each in enumerate(member.stations, 1)}
@@ -51,6 +52,7 @@ class DemoAccounts(NamedTuple):
 
     @property
     def everyone(self) -> dict[str, Participant]:
+        """All companies and stations in one mapping."""
         return self.companies | {name: each for own in self.stations.values() for name, each in own.items()}
 
 
@@ -68,6 +70,8 @@ def write_task(
 
 
 class HigasDemo:
+    """Funds the parties' accounts in a sandbox, and takes them through one task."""
+
     def __init__(self, sandbox: Sandbox, accounts: DemoAccounts) -> None:
         genesis.create_accounts(sandbox.home, list(accounts.everyone))
         self._sandbox, self._accounts, self._task_files = (
@@ -81,7 +85,10 @@ class HigasDemo:
         }
 
     def run(self, path: Path, forecasts: int) -> dict[str, Any]:
-        """Progress goes to standard error."""
+        """Trade the task file at `path`, buy `forecasts` live forecasts, and return the report.
+
+        Progress goes to standard error.
+        """
         sandbox, market, buyer, before = self._sandbox, self._market, self._session("buyer"), self._balances()
         for member in COMMITTEE:
             sandbox.start(member, "aggregator", "run")
@@ -126,13 +133,13 @@ class HigasDemo:
         return self._until(lambda: (log.exists() and re.findall(r"listening on (\S+)\n", log.read_text())) or [])[0]
 
     def _claimed(self, number: int) -> dict[str, Any]:
-        """The report once every station has its pay, and nothing before."""
+        """The task's report if every station has claimed its pay, otherwise an empty one."""
         report = hierarchy(self._task_files, self._market.task(number)) or {}
         stations = [station for company in report["companies"] for station in company["stations"]]
         return report if all(station["claimed"] or not station["tokens"] for station in stations) else {}
 
     def _forecast(self, number: int, rows: int) -> dict[str, Any] | None:
-        """The first company with a useful station buys forecasts. Then that station stops."""
+        """Buy forecasts for the first company that uses a station, then stop that station to show the fallback."""
         forecasters = {name: LiveForecaster(self._session(name), number) for name in self._accounts.companies}
         company = next((name for name, each in forecasters.items() if each.outcome.measures.values), None)
         if company is None:
@@ -168,6 +175,7 @@ class HigasDemo:
         self._until(lambda: not process.is_alive())
 
     def _until(self, condition: Callable[[], T]) -> T:
+        """Poll until `condition` returns something true, and return that. Fail if a party does."""
         deadline = time.monotonic() + PATIENCE
         while not (found := condition()):
             self._sandbox.check()

@@ -21,6 +21,8 @@ class Launcher(Protocol):
 
 
 class Sandbox:
+    """A context manager that runs a devnet in a temporary home, and on exit ends its processes and deletes it."""
+
     def __init__(self, chain: str, sellers: int, launch: Launcher) -> None:
         self._chain, self._sellers, self._launch = chain, sellers, launch
         self.processes: dict[str, BaseProcess] = {}
@@ -42,13 +44,15 @@ class Sandbox:
         self._cleanup.close()
 
     def start(self, account: str, *arguments: object) -> None:
+        """Start `fedmarket ARGUMENTS` in the background, as `account`."""
         self.processes[account] = self._launch(self.home, self.log(account), *arguments, "--account", account)
 
     def log(self, account: str) -> Path:
+        """The file that takes the output of an account's process."""
         return self.home / f"{account}.log"
 
     def check(self) -> None:
-        """Fail if a process has."""
+        """Raise an error, with the last line of its log, if any party's process has failed."""
         for account, process in self.processes.items():
             if process.exitcode:
                 said = self.log(account).read_text().strip().rpartition("\n")[2]
@@ -61,7 +65,7 @@ class Sandbox:
         for process in self.processes.values():
             process.join()
         for server in (self.devnet.chain, self.devnet.ipfs):
-            server.stop(kill=True)  # nothing of theirs is kept
+            server.stop(kill=True)  # their state is deleted, so they need no clean shutdown
 
 
 def _interrupt(*_: object) -> None:

@@ -52,17 +52,22 @@ decide_time = "30min"
 
 
 def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
+    """Write the parties' data files and task.toml into `out`, and return each data file's number of rows."""
     rows = digits.split(out, sellers)
     (out / "task.toml").write_text(TASK.format(rounds=rounds, sellers=sellers))
     return rows
 
 
 def session(sandbox: Sandbox, name: str) -> Session:
+    """A session for one of the sandbox's accounts."""
     return Session(TaskFiles(Market(Chain(sandbox.profile, sandbox.home))), keystore.load(name, sandbox.home))
 
 
 def run(sandbox: Sandbox, out: Path, rounds: int, sellers: int) -> dict[str, Any]:
-    """Progress goes to standard error."""
+    """Publish the task, wait until everyone is paid, fetch the model into `out`, and return the report.
+
+    Progress goes to standard error.
+    """
     rows, names = write_inputs(out, rounds, sellers), account_names(sellers)[1:]
     buyer = session(sandbox, "buyer")
     market, addresses = buyer.market, {name: keystore.address_of(name, sandbox.home) for name in ("buyer", *names)}
@@ -102,6 +107,7 @@ def run(sandbox: Sandbox, out: Path, rounds: int, sellers: int) -> dict[str, Any
 
 
 def start_daemons(sandbox: Sandbox, out: Path, names: list[str]) -> None:
+    """Start a daemon for each named aggregator and seller. A seller trains on the file of its name in `out`."""
     sellers = [name for name in names if name.startswith("seller")]
     policy = sandbox.home / "policy.toml"
     policy.write_text(f"version = 1\nleast_sellers = {min(len(sellers), USUAL_LEAST_SELLERS)}\n")
@@ -114,7 +120,7 @@ def start_daemons(sandbox: Sandbox, out: Path, names: list[str]) -> None:
 
 
 def _follow(sandbox: Sandbox, buyer: Session, number: int) -> tuple[Task, list[float]]:
-    """The task once everyone has claimed, and the seconds that each round took."""
+    """Wait until everyone has claimed. Return the task, and the seconds that each round took."""
     decided: list[float] = []
     for task in follow(buyer.task_files, number, err=True):
         sandbox.check()
@@ -141,7 +147,7 @@ def _balances(market: Market, addresses: dict[str, str]) -> dict[str, int]:
 
 
 def _gas_since(chain: Chain, first: int) -> int:
-    """Every block's gas, so that no transaction escapes the count, failed ones included."""
+    """The gas of all blocks from `first` on, which counts failed transactions too."""
     numbers = range(first, chain.block().number + 1)
     return sum(int(chain.rpc("eth_getBlockByNumber", hex(number), False)["gasUsed"], 16) for number in numbers)
 

@@ -1,4 +1,4 @@
-"""PayChannel's direct channels, for payer and payee. A voucher names a growing total, so the last one pays for all."""
+"""PayChannel's direct channels, for payer and payee. A voucher names a running total, so only the last is cashed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,11 +15,15 @@ from trainer.base.schema import Schema
 
 
 class Voucher(Schema):
+    """A payer's signed promise of `total` base units on one channel, which includes all earlier vouchers."""
+
     total: int = Field(gt=0, le=MAX_AMOUNT)
     signature: str = Field(pattern=r"^[0-9a-f]{130}$")
 
 
 class Balance(NamedTuple):
+    """A channel's state on the chain: all that was ever deposited and paid out, and when its notice ends."""
+
     deposited: int
     paid: int
     ends_at: int  # zero until the payer gives notice
@@ -27,6 +31,8 @@ class Balance(NamedTuple):
 
 @dataclass(frozen=True)
 class Channel:
+    """One channel, identified by its terms. Methods that end in -ing build a call for `Session.send`."""
+
     market: Market
     payer: str
     payee: str
@@ -40,29 +46,34 @@ class Channel:
 
     @cached_property
     def id(self) -> bytes:
+        """The channel's key in the contract."""
         return signed.channel_id(*self._terms)
 
     def balance(self, *, confirmed: bool = False) -> Balance:
+        """Read the balance at the latest block, or at the last confirmed one."""
         chain = self.market.chain
         behind = self.market.confirmations if confirmed else 0
         block = chain.block().number - behind if behind else "latest"
         return Balance(*chain.call(self.market.channel("balanceOf", self.id), block))
 
     def sign(self, payer: Account, total: int) -> Voucher:
-        """The same total always gives the same voucher."""
+        """Sign a voucher. Signatures are deterministic, so the same total always gives the same voucher."""
         message = signed.voucher_message(self.market.chain.id, self.market.channel.address, self.id, total)
         return Voucher(total=total, signature=bytes(payer.signer.sign_message(message).signature).hex())
 
     def funding(self, deposited: int) -> Call:
-        """Up to this total."""
+        """The call that raises the channel's total deposit to `deposited`."""
         more = deposited - self.balance().deposited
         return self.market.channel("fund", self._terms, deposited, deposit=(self.token, more))
 
     def cashing(self, voucher: Voucher, to: str) -> Call:
+        """The payee's call that sends what a voucher still owes to the address `to`."""
         return self.market.channel("execute", self._terms, voucher.total, bytes.fromhex(voucher.signature), to)
 
     def giving_notice(self) -> Call:
+        """The payer's call that starts the notice period, after which it can reclaim what is left."""
         return self.market.channel("giveNotice", self._terms)
 
     def reclaiming(self, to: str) -> Call:
+        """The payer's call that sends the unspent deposit to the address `to`, once the notice is over."""
         return self.market.channel("reclaim", self._terms, to)

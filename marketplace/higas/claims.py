@@ -12,7 +12,10 @@ KINDS = ("reward", "vouchers", "deposits")
 
 
 def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict[str, Any]:
-    """With `close`, a company also gives notice on its channels. What is left in them returns once that is over."""
+    """Send the account's reward, vouchers and returnable deposits to `to`. Report them, and what must still wait.
+
+    With `close`, a company also gives notice on its channels, so that a later claim returns what is left in them.
+    """
     market, found = session.market, dict.fromkeys(KINDS, 0)
     check_recipient(market, task.terms.token, to)
     task = session.close_and_confirm(task) if task.closable_since is not None else task
@@ -22,7 +25,7 @@ def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict
         if split is None or session.address not in (split.company, *split.stations):
             continue
         if session.address != split.company:
-            if not split.genuine:  # any seller can name a contract that names this station and burns its gas
+            if not split.genuine:  # a seller's fake contract could name this station, to burn its gas
                 continue
             link = StationLink(market, task.id, task.terms.token, split.company, session.address)
             found["vouchers"] += VoucherStore(link, state_folder(session, task.id)).cash(session, to)
@@ -40,7 +43,7 @@ def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict
 
 
 def _reclaim(session: Session, link: StationLink, to: str, close: bool) -> tuple[int, list[int]]:
-    """What came back, and when each notice that still runs is over."""
+    """Reclaim a company's deposits for one station. Return the amount, and the ends of the notices that still run."""
     returned, running = 0, []
     for channel in map(link.channel, range(link.open_turn() + 1)):
         balance = channel.balance()

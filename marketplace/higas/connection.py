@@ -1,7 +1,7 @@
 """A TCP connection between two accounts, authenticated and encrypted.
 
 Each side signs a fresh X25519 key with its Ethereum key, and the answering side signs both. Frames are NaCl boxes under
-counted nonces, so none can be changed, replayed or reordered. A reader names a frame's greatest size before it reads.
+counted nonces, so none can be changed, replayed or reordered. A reader refuses an oversized frame before reading it.
 """
 
 import socket
@@ -23,14 +23,17 @@ GREETING_SECONDS = 10
 
 
 class Endpoint(NamedTuple):
+    """Where a station listens."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read HOST:PORT, with an IPv6 host in brackets."""
         host, _, port = text.rpartition(":")
         if not (host and port.isdecimal() and len(port) < 6 and int(port) < 2**16):
-            raise InputError(f"{text} is no host and port; write it as 127.0.0.1:8650")
+            raise InputError(f"{text} is not a host and port; write it as 127.0.0.1:8650")
         return cls(host.strip("[]"), int(port))
 
     def __str__(self) -> str:
@@ -38,8 +41,10 @@ class Endpoint(NamedTuple):
 
 
 class SecureConnection:
+    """Carries whole messages between two accounts. Any failure of the network or the peer raises Unavailable."""
+
     def __init__(self, sock: socket.socket, account: Account, peer: str, purpose: str, *, calling: bool) -> None:
-        """`purpose` is signed too, so a greeting is worthless on another market or task."""
+        """Run the handshake with `peer`. It signs `purpose`, so it cannot be replayed in another market or task."""
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket, self._calling, self._counts = sock, calling, {True: 0, False: 0}
         self.bytes = 0  # both ways
@@ -60,10 +65,13 @@ class SecureConnection:
         try:
             self._box = Box(secret, PublicKey(theirs))
         except CryptoError:
-            raise Unavailable("the other side's key is none; check that both sides run one release") from None
+            raise Unavailable(
+                "the other side sent an invalid key; check that both sides run the same release"
+            ) from None
 
     @classmethod
     def call(cls, endpoint: Endpoint, account: Account, peer: str, purpose: str) -> Self:
+        """Connect to `endpoint`, and check that the account `peer` answers there."""
         try:
             sock = socket.create_connection(endpoint, GREETING_SECONDS)
         except (OSError, UnicodeError):
@@ -75,19 +83,22 @@ class SecureConnection:
             raise Unavailable(f"{error}, and that it serves this company and task") from None
 
     def send(self, content: bytes, seconds: float) -> None:
+        """Encrypt and send one message within `seconds`."""
         sealed = self._box.encrypt(content, self._nonce(self._calling)).ciphertext
         self._write(len(sealed).to_bytes(LENGTH) + sealed, time.monotonic() + seconds)
 
     def receive(self, most: int, seconds: float) -> bytes:
+        """Wait up to `seconds` for one message. One of more than `most` bytes is refused before it is read."""
         until = time.monotonic() + seconds
         if (size := int.from_bytes(self._read(LENGTH, until))) > most + TAG:
-            raise Unavailable("the other side sent more than was due; check that both sides run one release")
+            raise Unavailable("the other side sent an oversized message; check that both sides run the same release")
         try:
             return self._box.decrypt(self._read(size, until), self._nonce(not self._calling))
         except CryptoError:
             raise Unavailable("a message was changed on its way; check the network") from None
 
     def close(self) -> None:
+        """Close the socket."""
         self._socket.close()
 
     def _nonce(self, from_caller: bool) -> bytes:

@@ -1,6 +1,7 @@
-"""What a company asks a station, and the company's end of it.
+"""The messages between a company and a station.
 
-Each message is a JSON head and a body whose length follows from the head. A request's body starts with its times.
+Each is a JSON head, then a body whose length follows from the head. A request's body is its times, then any
+ciphertexts.
 """
 
 from typing import Literal
@@ -24,6 +25,12 @@ NO_ROW, FOR_SALE, BOUGHT = range(3)
 
 
 class Request(Schema):
+    """The head of a company's request about `rows` times.
+
+    `covers` asks which times the station has rows for, and `products` and `partials` are the two steps of the fit.
+    `tab` asks which times are for sale, and `buy` pays for one with `voucher` on the channel numbered `turn`.
+    """
+
     kind: Literal["covers", "products", "partials", "tab", "buy"]
     rows: int = Field(ge=1, le=MAX_ROWS)
     turn: int = Field(0, ge=0, lt=MAX_TURNS)
@@ -31,18 +38,22 @@ class Request(Schema):
 
     @property
     def size(self) -> int:
+        """The length of the body, in bytes."""
         sealed = {"products": exchange.probe_bytes(self.rows), "partials": exchange.COEFFICIENT_BYTES}
         return self.rows * TIME.itemsize + sealed.get(self.kind, 0)
 
 
 class Reply(Schema):
-    refusal: str | None = Field(None, max_length=250)  # then there is no body
+    """The head of a station's answer."""
+
+    refusal: str | None = Field(None, max_length=250)  # why the station refuses; no body follows
     later: bool = False  # whether asking again may work
     columns: int = Field(1, ge=1, le=WIDTH)
-    voucher: Voucher | None = None  # the last that the station took
+    voucher: Voucher | None = None  # the last one that the station accepted
 
 
 def body(connection: SecureConnection, size: int, seconds: float) -> bytes:
+    """Receive a message's body, which must have exactly `size` bytes."""
     if len(raw := connection.receive(size, seconds)) != size:
-        raise InputError("a message is cut short; check that both sides run one release")
+        raise InputError("a message is too short; check that both sides run the same release")
     return raw

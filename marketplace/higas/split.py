@@ -1,4 +1,4 @@
-"""The contract that is a company's payee, as the chain tells it."""
+"""StationSplit, the contract that receives a company's pay and shares it with its stations."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,21 +22,26 @@ EVENTS = ("Opened", "Collected", "Allotted", "Withdrawn")
 
 @dataclass
 class StationSplit:
+    """One such contract, as its events describe it. A station's place is its index in `stations`."""
+
     market: Market
     task: Task
     company: str
     address: str
-    transaction: str  # that made it
-    part: int  # basis points
+    transaction: str  # the hash of the transaction that deployed it
+    part: int  # the stations' part, in basis points
     stations: tuple[str, ...]
     received: int | None = None
     points: list[int] | None = None
     report: bytes | None = None
-    withdrawn: set[int] = field(default_factory=set)  # places
+    withdrawn: set[int] = field(default_factory=set)  # the places that have withdrawn; the last is the company's
 
     @classmethod
     def of(cls, market: Market, task: Task, seat: int) -> Self | None:
-        """None if the seat's payee does not say that it is one. See `genuine` before trusting it."""
+        """Read the contract that is a seat's payee, or None if that emitted no `Opened` event for the seat.
+
+        Any contract can emit these events, so check `genuine` before trusting it.
+        """
         company, payee, found = task.seats[seat].seller, task.seats[seat].payee, None
         for name, args, log in _events(market, task, {"address": payee}) if payee != company else ():
             if found is None:
@@ -54,17 +59,18 @@ class StationSplit:
 
     @property
     def genuine(self) -> bool:
+        """Whether the company deployed it from this release's bytecode, with the terms that its events state."""
         creation = _creation(self.market, self.task, self.part, self.stations)
         return _created_contract(self.market, self.transaction, self.company, creation) == self.address
 
     def amounts(self, pay: int) -> list[int]:
-        """Each station's, of a seat's pay besides its stake. They share alike until the company allots."""
+        """Each station's share of `pay`, which excludes the seat's stake. They share alike until the company allots."""
         part = pay * self.part // BASIS_POINTS
         totals = [0, *itertools.accumulate(self.points or [1] * len(self.stations))]
         return [part * end // totals[-1] - part * start // totals[-1] for start, end in itertools.pairwise(totals)]
 
     def locked_until(self) -> int | None:
-        """When collected pay can leave if the company never allots, should that be still to come."""
+        """When the collected pay unlocks if the company never allots, or None if none is locked."""
         chain, contract = self.market.chain, Contract(NAME, self.address)
         collected = chain.call(contract("collectedAt"))
         if not collected or chain.call(contract("points")) or chain.call(contract("received")) <= self.task.terms.stake:
@@ -73,22 +79,23 @@ class StationSplit:
         return until if chain.block().timestamp <= until else None
 
     def allotting(self, points: Mapping[int, int], report: bytes) -> Call:
+        """The company's call that sets the stations' points, by place, and names its report on IPFS."""
         packed = sum(given << POINT_BITS * place for place, given in points.items())
         return Contract(NAME, self.address)("allot", packed, report)
 
     def collect(self, session: Session) -> None:
-        """Move the seat's pay from the closed task's pool into the contract, unless someone has."""
+        """Move the seat's pay from the closed task's pool into the contract, unless that is done already."""
         task, contract = self.task, Contract(NAME, self.address)
         line = task.lines[task.seat_of(self.company) or 0]
         if line.amount and not self.market.chain.call(contract("collectedAt")):
             try:
                 session.send(contract("collect", line.amount, proof_of(task, line)))
             except Refused as error:
-                if error.name != "NothingToClaim":  # another was quicker
+                if error.name != "NothingToClaim":  # another party collected it first
                     raise
 
     def withdraw(self, session: Session, to: str) -> int:
-        """Take what this account can take now."""
+        """Send what the contract owes the session's account to `to`, and return the amount."""
         contract, taken = Contract(NAME, self.address), 0
         for place, holder in enumerate((*self.stations, self.company)):
             if holder == session.address and (amount := self.market.chain.call(contract("owed", place))):
@@ -98,11 +105,12 @@ class StationSplit:
 
 
 def basis_points(settings: HigasSettings) -> int:
+    """The stations' part of their company's reward, in basis points."""
     return round(settings.stations_part * BASIS_POINTS)
 
 
 def deploy(session: Session, task: Task, settings: HigasSettings, stations: Sequence[str]) -> str:
-    """The address of this company's contract for these stations. One that an earlier run made is used."""
+    """Deploy the company's contract for these stations, or find one that an earlier run did. Return its address."""
     market, creation = session.market, _creation(session.market, task, basis_points(settings), stations)
     session.catch_up()
     topics = [f"0x{word:064x}" for word in (int(market.address, 16), task.id, int(session.address, 16))]
@@ -117,7 +125,7 @@ def _creation(market: Market, task: Task, part: int, stations: Sequence[str]) ->
 
 
 def _created_contract(market: Market, transaction: str, sender: str, creation: Call) -> str | None:
-    """The contract that a transaction made, if it is this sender's and exactly this creation."""
+    """The address that a transaction deployed to, if `sender` sent it and it holds exactly `creation`."""
     sent, receipt = market.chain.rpc("eth_getTransactionByHash", transaction), market.chain.receipt(transaction)
     if not (sent and receipt and receipt.get("contractAddress")):
         return None
@@ -126,7 +134,7 @@ def _created_contract(market: Market, transaction: str, sender: str, creation: C
 
 
 def _events(market: Market, task: Task, match: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any], Any]]:
-    """Confirmed ones, since the task was published. Any contract may have sent them."""
+    """Confirmed logs since the task was published that decode as StationSplit's, whichever contract emitted them."""
     abi, tip = interface(NAME), market.index.tip
     names = {abi.topic(name): name for name in EVENTS}
     for _, logs in market.chain.logs(

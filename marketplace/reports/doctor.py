@@ -1,4 +1,4 @@
-"""Checks of a set-up. Each returns what it found, or raises the cause and the cure."""
+"""The checks of `fedmarket doctor`."""
 
 import time
 from collections.abc import Callable
@@ -23,12 +23,15 @@ IMMUTABLE = b"\x7f" + bytes(32)  # PUSH32 of a word that the constructor fills i
 
 
 class Diagnosis(NamedTuple):
+    """The result of one check: ok, failed or skipped, and what it found."""
+
     check: str
     result: str
     detail: str
 
 
 def examine(profile: Profile) -> list[Diagnosis]:
+    """Run every check, skipping those that depend on one that did not pass."""
     doctor = Doctor(profile)
     plan: dict[str, tuple[Callable[[], str], tuple[str, ...]]] = {
         "rpc": (doctor.rpc, ()),
@@ -54,6 +57,8 @@ def examine(profile: Profile) -> list[Diagnosis]:
 
 
 class Doctor:
+    """One method a check. Each returns what it found, or raises an InputError with the cause and the cure."""
+
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
 
@@ -62,13 +67,16 @@ class Doctor:
         return Chain(self._profile)
 
     def rpc(self) -> str:
+        """Check that the chain's node answers."""
         return f"{self._chain.name} is at block {self._chain.block().number:,}"
 
     def chain_id(self) -> str:
-        unset = "" if self._profile.chain_id else "; set --chain-id to have any other refused"
+        """Check that the node serves the profile's chain."""
+        unset = "" if self._profile.chain_id else "; set --chain-id to refuse a node of any other chain"
         return f"{self._chain.id}{unset}"
 
     def clock(self) -> str:
+        """Check that the last block's time agrees with this machine's clock."""
         age = round(time.time() - self._chain.block().timestamp)
         if self._chain.id in DEVELOPMENT_CHAINS:
             return "a development chain keeps its own time"
@@ -82,12 +90,14 @@ class Doctor:
         return f"within {abs(age)} s of the last block"
 
     def gas_price(self) -> str:
+        """Check that the base fee is under the profile's cap."""
         gwei, cap = self._chain.block().base_fee / GWEI, self._profile.max_fee_gwei
         if gwei > cap:
             raise InputError(f"gas costs {gwei:g} gwei, over the cap of {cap:g}; wait, or raise --max-fee-gwei")
         return f"{gwei:.3g} gwei, under the cap of {cap:g}"
 
     def contracts(self) -> str:
+        """Check that the market and its PayChannel run this release's bytecode."""
         market = Market(self._chain)
         for contract, arguments in ((market.contract, [market.channel.address]), (market.channel, [])):
             if not self._runs_shipped_code(contract, arguments):
@@ -98,15 +108,17 @@ class Doctor:
         return f"{market.address} runs this release's code and has {market.index.count():,} tasks"
 
     def token(self) -> str:
+        """Check that the profile's token, if it has one, answers as an ERC-20."""
         if (address := self._profile.token) is None:
             return "none is set, so each task file must name its own"
         try:
             self._chain.call(erc20(address)("totalSupply"))
         except Refused:
-            raise InputError(f"{address} is no ERC-20 on chain {self._chain.id}; correct FEDMARKET_TOKEN") from None
+            raise InputError(f"{address} is not an ERC-20 on chain {self._chain.id}; correct FEDMARKET_TOKEN") from None
         return f"{Token.at(self._chain, address).symbol} at {address}"
 
     def ipfs(self) -> str:
+        """Check that IPFS stores and returns a file and, off a devnet, has peers."""
         storage, pin, content = Storage(self._profile.require("ipfs")), "fedmarket/doctor", b"fedmarket doctor\n"
         returned = storage.get(storage.put(content, pin), len(content))
         storage.release(pin)
@@ -120,17 +132,18 @@ class Doctor:
         return f"{storage.name} (version {storage.version()}) stores and returns a file"
 
     def keystores(self) -> str:
+        """Check that accounts exist, that other users cannot read them, and that the profile's account unlocks."""
         if not (stored := keystore.list_accounts()):
             raise InputError("there is no account; run `fedmarket account new NAME`")
         if exposed := [entry.path for entry in stored if entry.path.stat().st_mode & 0o077]:
             raise InputError(f"other users can read {exposed[0]}; run `chmod 600` on it")
         if self._profile.account is None:
-            return f"{len(stored)} stored; pass --account to try one's password"
+            return f"{len(stored)} stored; pass --account to check an account's password"
         account = keystore.load(self._profile.account)
         return f"{account.name} ({account.address}) unlocks"
 
     def balances(self) -> str:
-        """Those of the account, or with none set, of every stored one."""
+        """Check that the profile's account, or else every stored one, has the ether for a short trade."""
         chain, names, token = self._chain, keystore.names(), self._profile.token
         addresses = [keystore.address_of(self._profile.account)] if self._profile.account else list(names)
         needed = ENOUGH_GAS * (chain.block().base_fee + chain.tip())
@@ -143,7 +156,7 @@ class Doctor:
         return holds + ("; no account has less ether" if len(addresses) > 1 else "")
 
     def _runs_shipped_code(self, contract: Contract, arguments: list[str]) -> bool:
-        """The code that deploys a contract holds the code that it runs, with zeros for its immutables."""
+        """Compare the code on chain with the runtime code inside the shipped creation code, ignoring immutables."""
         running = bytes.fromhex(self._chain.rpc("eth_getCode", contract.address, "latest")[2:])
         deploying = interface(contract.name).create(*arguments).data
         start = deploying.rfind(running.partition(IMMUTABLE[:1])[0])

@@ -28,7 +28,7 @@ FUNCTIONS = {
 DEPOSITS = ("publish", "topUp", "join", "accept")
 APPROVAL_BLOCKS = 1000  # how long before a task its buyer's approval is looked for
 
-# Table II of the marketplace paper, which has five sellers and one round: gas a transaction.
+# Table II of the marketplace paper, which has five sellers and one round: the gas of one transaction.
 PAPER = {
     "Registry": 1_459_430,
     "AddWorker": 452_500,
@@ -41,6 +41,8 @@ PAPER_ROUND, PAPER_TRADE = 3_460_277, 6_147_803
 
 
 class TransactionGas(NamedTuple):
+    """What one transaction cost, and which function it called."""
+
     contract: str
     function: str
     round: int | None  # for posts and votes
@@ -51,7 +53,10 @@ class TransactionGas(NamedTuple):
 
 
 def task_transactions(market: Market, task: Task) -> list[TransactionGas]:
-    """With the token approvals and the members' registrations. A transaction that failed leaves no trace in a task."""
+    """A task's transactions, with its token approvals and its members' registrations.
+
+    Failed transactions are missing, since they emit no events.
+    """
     events: dict[str, tuple[Event, int | None]] = {}
     for member in task.members:
         earlier = [
@@ -80,7 +85,10 @@ def task_transactions(market: Market, task: Task) -> list[TransactionGas]:
 def gas_report(
     market: Market, task: Task, *, gwei: Decimal | None = None, ether_price: Decimal | None = None
 ) -> dict[str, Any]:
-    """Ether is at `gwei` a unit of gas, or as it was paid. `cost` is in the currency of `ether_price`."""
+    """A task's gas in total and by round, contract, function and sender, beside the paper's figures.
+
+    Gas is priced at `gwei` if given, or else as it was paid. `cost` is in the currency of `ether_price`.
+    """
     spent = task_transactions(market, task)
 
     def totals(group: Sequence[TransactionGas]) -> dict[str, Any]:

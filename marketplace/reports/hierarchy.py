@@ -17,7 +17,10 @@ MEASURED = ("rows", "correlation", "alone", "together", "gains")
 
 
 def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
-    """None for an ordinary task. Amounts are in base units: until it is settled, what the last decision would pay."""
+    """Report each company and station of a Hi-GAS task, or return None for any other task.
+
+    Amounts are in base units. Until the task is settled, they are what its last decision would pay.
+    """
     settings = task_files.manifest(task).spec.higas
     if settings is None:
         return None
@@ -47,6 +50,7 @@ def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
 
 
 def _level_below(task_files: TaskFiles, task: Task, settings: HigasSettings, seat: int, pay: int) -> dict[str, Any]:
+    """The part of a company's report that covers its stations, given the seat's `pay`."""
     split = StationSplit.of(task_files.market, task, seat)
     if split is None or not split.genuine:
         return {"split": None, "kept": pay, "allotted": False, "vertical": None, "stations": []}
@@ -69,7 +73,7 @@ def _level_below(task_files: TaskFiles, task: Task, settings: HigasSettings, sea
 
 
 def _measures(task_files: TaskFiles, split: StationSplit) -> Measures | None:
-    """The amounts stand without it."""
+    """The scores that a company published of its stations, or None if they cannot be read. No amount needs them."""
     try:
         raw = split.report and task_files.storage.get(split.report, MAX_MEASURES_BYTES)
         return Measures.parse(raw, "a company's report") if raw else None
@@ -94,4 +98,5 @@ def _party(
 
 
 def measured(figures: SelfReportedScores) -> dict[str, Any]:
+    """A party's scores as a plain record, with whether it gains by joining."""
     return figures.model_dump() | {"gains": figures.gains}

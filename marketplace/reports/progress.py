@@ -16,6 +16,7 @@ from trainer.base.errors import printable
 
 
 def round_line(record: JsonObject, task: JsonObject) -> str:
+    """One line on a round: its score, the best score so far, and the updates that came or were left out."""
     if not record["round"]:
         return printable(f"opened    baseline {task['metric'] or 'score'} {record['best_score']:.4f}")
     score = "unknown" if record["score"] is None else f"{record['score']:.4f}"

@@ -12,11 +12,14 @@ STORED = "census/2"
 
 
 class StateCounts(NamedTuple):
+    """The market's task numbers, grouped by state."""
+
     tasks: Mapping[str, list[int]]  # by state, in rising order
     next_due: int | None  # the task whose deadline comes first
 
 
 def state_counts(market: Market, now: int) -> StateCounts:
+    """Group all tasks by their state at the chain's time `now`."""
     index, deadlines = market.index, {}
     tasks = {state: index.tasks_with(CLOSING_EVENTS[state]) if state in CLOSING_EVENTS else [] for state in STATES}
     for number, progress in _unclosed(market).items():
@@ -27,7 +30,10 @@ def state_counts(market: Market, now: int) -> StateCounts:
 
 
 def _unclosed(market: Market) -> dict[int, Progress]:
-    """Each task's progress, but for its history. A stored row is a task, its revision and those fields."""
+    """The progress of each task that is not closed, read again only if the task has changed.
+
+    A cached row holds a task's number, its revision, and the fields of Progress but the last, its history.
+    """
     index = market.index
     revision, (counted_at, rows) = index.last_revision(), json.loads(index.recall(STORED) or "[null, []]")
     if counted_at != revision:

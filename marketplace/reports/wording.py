@@ -11,7 +11,7 @@ SHOWN_DIGITS = 4
 
 
 def amount(units: int | None, token: JsonObject) -> Decimal | None:
-    """Whole tokens, cut to what a reader takes in. JSON and CSV are exact."""
+    """Base units as whole tokens, cut to four decimals, or to four significant digits if that shows more."""
     if units is None:
         return None
     hidden = max(min(token["decimals"] - SHOWN_DIGITS, len(str(units)) - SHOWN_DIGITS), 0)
@@ -19,4 +19,5 @@ def amount(units: int | None, token: JsonObject) -> Decimal | None:
 
 
 def money(units: int | None, token: JsonObject) -> str | None:
+    """An amount with its token's symbol, or None if there is no amount."""
     return None if units is None else f"{amount(units, token):,f} {token['symbol']}"

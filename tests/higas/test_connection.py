@@ -68,7 +68,7 @@ def test_a_frame_counts_once_and_as_it_was(connect, fault):
 def test_a_large_frame_is_refused_unread_and_silence_ends(connect):
     company, station = (end.result() for end in connect())
     company._socket.sendall((2**32 - 1).to_bytes(4))
-    with pytest.raises(Unavailable, match="more than was due"):
+    with pytest.raises(Unavailable, match="oversized"):
         station.receive(1000, 5)
     with pytest.raises(Unavailable, match="silent"):
         company.receive(1000, 0.01)
@@ -77,7 +77,7 @@ def test_a_large_frame_is_refused_unread_and_silence_ends(connect):
 def test_endpoints(dead_port):
     assert [str(Endpoint.parse(text)) for text in ("[::1]:80", "localhost:0")] == ["[::1]:80", "localhost:0"]
     for text in ("localhost", ":80", "localhost:65536", "localhost:http"):
-        with pytest.raises(InputError, match="no host and port"):
+        with pytest.raises(InputError, match="not a host and port"):
             Endpoint.parse(text)
     with pytest.raises(Unavailable, match="nothing answers"):
         SecureConnection.call(Endpoint("127.0.0.1", dead_port), COMPANY, STATION.address, "task 1")

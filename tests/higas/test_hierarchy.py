@@ -211,9 +211,9 @@ def test_every_token_leaves_whoever_went_silent(settled):
 @pytest.mark.parametrize(
     ("trick", "words"),
     [
-        ("no split", "no split contract"),
+        ("no split", "not a StationSplit"),
         ("small part", "less than the task's"),
-        ("other code", "no split contract"),
+        ("other code", "not a StationSplit"),
         ("stranger", "pass it as --trust"),
     ],
 )

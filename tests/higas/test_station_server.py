@@ -147,7 +147,7 @@ def test_a_station_answers_one_fit_whatever_is_sent_later_and_across_a_restart(p
     assert np.array_equal(pair.client.products(past, np.eye(2, len(past), 2)), products)
     assert np.linalg.norm(products[1]) > 0.8  # still the labels', not a single row's
     assert np.array_equal(pair.client.partials(history.due[::-7][::-1], np.eye(5)[0]), signal.values[::-7][::-1])
-    with pytest.raises(InputError, match="one fit"):
+    with pytest.raises(InputError, match="only one fit"):
         pair.client.products(past[1:], np.eye(2, len(past) - 1))
     with pytest.raises(InputError, match="sold one by one"):
         pair.client.partials(np.array([pair.next]), np.ones(1))
@@ -169,7 +169,7 @@ def test_a_station_refuses_few_rows_bad_times_and_all_but_times_until_its_pay_is
         client.partials(due, np.ones(1))
     pair.obstacle = Unavailable("cannot read /private/path")
     assert client.covers(due).all()
-    with pytest.raises(Unavailable, match=r"^it refuses: it is not ready$"):
+    with pytest.raises(Unavailable, match=r"^the station refused: it is not ready$"):
         client.products(due, np.eye(2, len(due)))
     assert not list(pair.folder.iterdir())
 

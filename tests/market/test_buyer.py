@@ -123,8 +123,8 @@ def test_a_bad_task_file_is_refused_before_anything_is_sent(trade, market, words
         ("task show 999999", "no task 999999"),
         ("task show 99999999999999999999999", "no task"),
         ("task show one", "TASK"),
-        ("task top-up 1 lots --account buyer", "no amount"),
-        ("task top-up 1 nan --account buyer", "no amount"),
+        ("task top-up 1 lots --account buyer", "not an amount"),
+        ("task top-up 1 nan --account buyer", "not an amount"),
         ("claim --to 0xabc --account buyer", "nor an address"),
     ],
 )

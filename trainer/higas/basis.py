@@ -1,4 +1,4 @@
-"""A party's own columns, bent at knots and whitened, so that a model that is linear in them is an additive one."""
+"""A party's columns, expanded into linear splines and whitened. A linear model on them is an additive model."""
 
 from typing import Annotated, Self
 
@@ -15,16 +15,19 @@ Array = Annotated[np.ndarray, PlainValidator(lambda cells: np.array(cells, float
 
 
 class Basis(Schema):
-    """On the rows that it was fitted to, its columns have mean 0 and variance 1, and are uncorrelated."""
+    """A map from raw columns to ones that, on the rows of the fit, have mean 0 and variance 1 and are uncorrelated."""
 
-    limits: Array  # a value far outside what was seen is a fault
-    knots: Array  # for the first columns
+    limits: Array  # inputs are clipped to these, since a value far outside the fitted range is a faulty reading
+    knots: Array  # one row a quantile, for the leading columns that are expanded
     centre: Array
     matrix: Array
 
     @classmethod
     def fit(cls, raw: np.ndarray, curved: int, most: int, turn: np.random.Generator | None = None) -> Self:
-        """With `turn`, the columns are mixed at random, so that none can be traced to a raw one."""
+        """Fit a basis of at most `most` columns, with knots in the first `curved` columns of `raw`.
+
+        With the generator `turn`, the result is rotated at random, so that no column can be traced to a raw one.
+        """
         (low, high), knots = np.quantile(raw, [0, 1], axis=0), np.quantile(raw[:, :curved], KNOTS, axis=0)
         bent = _bend(raw, knots)
         centre, spread = bent.mean(0), np.where(np.ptp(bent, axis=0), bent.std(0), np.inf)
@@ -38,8 +41,10 @@ class Basis(Schema):
         return cls(limits=np.array([2 * low - high, 2 * high - low]), knots=knots, centre=centre, matrix=matrix)
 
     def apply(self, raw: np.ndarray) -> np.ndarray:
+        """Map raw rows to the basis, clipping values far outside the range of the fit."""
         return (_bend(np.clip(raw, *self.limits), self.knots) - self.centre) @ self.matrix
 
 
 def _bend(raw: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The raw columns, followed by a hinge max(x - knot, 0) for each knot."""
     return np.hstack([raw, *(np.maximum(raw[:, : len(row)] - row, 0) for row in knots)])

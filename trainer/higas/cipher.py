@@ -1,11 +1,11 @@
 """Inner products of one party's encrypted vector with another's plain columns, by Microsoft SEAL's BFV scheme.
 
-A ciphertext's slots are cut into `groups`. Each group holds the same stretch of the vector, and meets one column. The
-slots of a reply would show single products, so each gets a uniform mask, and a group's masks sum to zero. The masks are
-freshly encrypted and the reply is rounded to the smallest modulus, which hides the columns in its noise too.
+A ciphertext's slots are cut into `groups`. Each group holds the same stretch of the vector, and is multiplied by one
+column. The slots of a reply would show single products, so each gets a uniform mask, and a group's masks sum to zero.
+The masks are freshly encrypted and the reply is rounded to the smallest modulus, so that its noise hides the columns.
 
-Only coefficients travel, at a length that the reader knows. SEAL's own format is compressed and names its sizes, so the
-reader puts a frame of its own around them.
+Only the polynomials' coefficients are sent, at a length that the reader knows. SEAL's own format is compressed and
+states its own sizes, which a sender could abuse, so the reader builds that format around the coefficients itself.
 """
 
 import math
@@ -30,20 +30,24 @@ SLOTS = 8192
 PRIMES, PRIME_BYTES = 4, 6  # 192 bits, of the 218 that the standard allows this degree at 128-bit security
 PLAIN_BITS = 36  # so a product must stay under 2**35 in size
 POLYNOMIAL = SLOTS * PRIME_BYTES
-WORDS = {"Ciphertext": 2 * (PRIMES - 1), "PublicKey": 2 * PRIMES, "SecretKey": PRIMES, "reply": 2}  # a slot
+WORDS = {"Ciphertext": 2 * (PRIMES - 1), "PublicKey": 2 * PRIMES, "SecretKey": PRIMES, "reply": 2}  # per slot
 PUBLIC_BYTES = WORDS["PublicKey"] * POLYNOMIAL
 HEADER = struct.Struct("<5sB2xQ")  # SEAL's magic and version, compression, size
 
 
 def vector_bytes(length: int, groups: int) -> int:
+    """The size of an encrypted vector of `length` numbers."""
     return math.ceil(length / (SLOTS // groups)) * WORDS["Ciphertext"] * POLYNOMIAL
 
 
 def reply_bytes(columns: int, groups: int) -> int:
+    """The size of a reply that holds a vector's products with this many columns."""
     return math.ceil(columns / groups) * WORDS["reply"] * POLYNOMIAL
 
 
 class KeyPair:
+    """The keys of the party that encrypts the vector: new ones, or those that `dumps` saved."""
+
     def __init__(self, saved: bytes | None = None) -> None:
         scheme = self._scheme = _scheme()
         keys = seal.KeyGenerator(scheme.context, *(scheme.unpack("SecretKey", saved) if saved else ()))
@@ -51,13 +55,16 @@ class KeyPair:
         keys.create_public_key(self._public)
 
     def dumps(self) -> bytes:
+        """The secret key as bytes."""
         return _pack("SecretKey", self._secret)
 
     @property
     def public(self) -> bytes:
+        """The public key as bytes, which the other party needs to encrypt its masks."""
         return _pack("PublicKey", self._public)
 
     def encrypt(self, vector: np.ndarray, groups: int) -> bytes:
+        """Encrypt a vector of integers, to be multiplied by `groups` columns at a time."""
         encryptor, parts = seal.Encryptor(self._scheme.context, self._secret), []
         for stretch in _blocks(vector[:, None], SLOTS // groups, 1)[:, 0]:
             sealed = seal.Ciphertext()
@@ -66,7 +73,7 @@ class KeyPair:
         return b"".join(parts)
 
     def slots(self, reply: bytes) -> np.ndarray:
-        """All that a reply holds for the owner of the key."""
+        """Decrypt a reply to its masked slots, which is all that the key's owner can learn from it."""
         decryptor, plain, rows = seal.Decryptor(self._scheme.context, self._secret), seal.Plaintext(), []
         for sealed in self._scheme.unpack("reply", reply):
             decryptor.decrypt(sealed, plain)
@@ -74,14 +81,14 @@ class KeyPair:
         return np.array(rows)
 
     def decrypt(self, reply: bytes, groups: int) -> np.ndarray:
-        """One product for each column, then zeros up to a multiple of `groups`."""
+        """Decrypt a reply to one inner product for each column, padded with zeros to a multiple of `groups`."""
         width, modulus = SLOTS // groups, self._scheme.modulus
         sums = self.slots(reply)[:, : groups * width].reshape(-1, width).sum(1)
         return (sums + modulus // 2) % modulus - modulus // 2
 
 
 class EncryptedVector:
-    """Another party's vector."""
+    """Another party's encrypted vector, which can be multiplied but not read."""
 
     def __init__(self, public: bytes, vector: bytes, groups: int) -> None:
         scheme = self._scheme = _scheme()
@@ -91,7 +98,7 @@ class EncryptedVector:
             scheme.evaluator.transform_to_ntt_inplace(stretch)
 
     def times(self, columns: np.ndarray) -> bytes:
-        """The reply that holds its product with each of these columns of integers."""
+        """Return the encrypted inner products of the vector with each of these columns of integers."""
         blocks = _blocks(columns, SLOTS // self._groups, self._groups)
         return b"".join(self._reply(blocks[:, batch]) for batch in range(blocks.shape[1]))
 
@@ -104,7 +111,7 @@ class EncryptedVector:
         self._encryptor.encrypt(scheme.encode(masks), total)
         evaluator.transform_to_ntt_inplace(total)
         for stretch, block in zip(self._stretches, blocks, strict=True):
-            if block.any():  # SEAL refuses a product that is plainly zero
+            if block.any():  # SEAL refuses to multiply by a plaintext of zeros
                 plain, product = scheme.encode(block), seal.Ciphertext()
                 evaluator.transform_to_ntt_inplace(plain, scheme.context.first_parms_id())
                 evaluator.multiply_plain(stretch, plain, product)
@@ -151,7 +158,7 @@ class _Scheme:
                     found.append(make())
                     found[-1].load(self.context, str(path))
             except (RuntimeError, ValueError):
-                raise InputError("a key or a ciphertext is damaged; check that both sides run one release") from None
+                raise InputError("a key or ciphertext is damaged; check that both sides run the same release") from None
         return found
 
 
@@ -173,6 +180,6 @@ def _pack(kind: str, thing: Any) -> bytes:
 
 
 def _blocks(matrix: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """(stretch of rows, batch of columns, column, row), padded with zeros."""
+    """Cut a zero-padded matrix into blocks, indexed by (stretch of rows, batch of columns, column, row)."""
     padded = np.pad(matrix.astype(np.int64), [(0, -len(matrix) % rows), (0, -matrix.shape[1] % columns)])
     return padded.reshape(len(padded) // rows, rows, -1, columns).transpose(0, 2, 3, 1)

@@ -20,13 +20,19 @@ MAX_ROWS = 250_000
 
 @dataclass(frozen=True, eq=False)
 class History:
+    """A company's examples, sorted by time and split into training and test rows."""
+
     recipe: Recipe
     statistics: Statistics
     examples: Examples
 
     @classmethod
     def read(cls, source: Source, recipe: Recipe, buyers: Statistics | None = None) -> "History":
-        """Weather is scaled by the buyer's statistics, so that a degree is the same to every company."""
+        """Read a company's file, scaling it by the buyer's statistics if `buyers` gives them.
+
+        Weather keeps the buyer's scale, so that a degree is the same to every company. Usage is scaled to the company's
+        own mean.
+        """
         content = loading.read(source, recipe)
 
         def scaled(statistics: Statistics | None) -> "History":
@@ -42,38 +48,45 @@ class History:
 
     @cached_property
     def due(self) -> np.ndarray:
+        """The time that each row forecasts."""
         return due_times(self.examples, self.recipe)
 
     @property
     def times(self) -> np.ndarray:
+        """The time at which each row's inputs are known."""
         assert self.examples.times is not None
         return self.examples.times
 
     @property
     def usage(self) -> np.ndarray:
+        """The true usage at each row's `due` time, in the file's units."""
         assert self.examples.truth is not None
         return self.examples.truth
 
     @cached_property
     def past(self) -> np.ndarray:
-        """Which rows are trained on."""
+        """A mask of the training rows."""
         since = np.datetime64(self.recipe.train_since or "0001")
         return (self.due < np.datetime64(self.recipe.train_until)) & (self.times >= since)
 
     @cached_property
     def test(self) -> np.ndarray:
+        """A mask of the test rows."""
         return self.times >= np.datetime64(self.recipe.train_until)
 
     @cached_property
     def train(self) -> Examples:
+        """The training rows."""
         return take(self.examples, self.past)
 
     @cached_property
     def correlation(self) -> float:
+        """Eq. 3: the multiple correlation of the measured inputs with the usage, on the training rows."""
         return scores.correlation(self.train.x[:, : self.recipe.numeric_inputs], self.usage[self.past])
 
 
 def in_order(source: Source, examples: Examples) -> Examples:
+    """Sort examples by time. Raise an error if there are too many, or if a time repeats."""
     times = loading.require_rows(source, examples).times
     assert times is not None
     if len(times) > MAX_ROWS:
@@ -90,11 +103,13 @@ def due_times(examples: Examples, recipe: Recipe) -> np.ndarray:
 
 
 def take(examples: Examples, rows: np.ndarray | slice) -> Examples:
+    """The examples that `rows` selects, with all their per-row arrays."""
     cut: dict[str, Any] = {name: each[rows] for name, each in vars(examples).items() if isinstance(each, np.ndarray)}
     return replace(examples, **cut)
 
 
 def in_units(model: Model, examples: Examples) -> np.ndarray:
+    """A model's forecasts in the file's units, clipped to the recipe's bounds."""
     assert examples.offset is not None
     return np.clip(model(examples.x)[:, 0].astype(np.float64) * examples.scale + examples.offset, *examples.bounds)
 

@@ -1,4 +1,4 @@
-"""Who is who in a folder of companies' and stations' files, and a task that fits them."""
+"""Finds the companies and their stations in a folder of data files."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,15 +18,20 @@ LAYOUT = "give each company a file, or a folder with company.csv and a file for 
 
 @dataclass
 class Participant:
+    """A company or a station, with its data file. A station has no `stations`."""
+
     name: str
     source: Source
     stations: list["Participant"] = field(default_factory=list)
 
 
 def find_companies(folder: Path, reading: dict[str, Any]) -> list[Participant]:
-    """A single file that holds several series is several companies."""
+    """The companies in `folder`, each with its stations. `reading` holds the options for reading their files.
+
+    docs/higas.md lists the layouts. A single file that holds several series is several companies.
+    """
     if not folder.is_dir():
-        raise InputError(f"{folder} is no folder; {LAYOUT}")
+        raise InputError(f"{folder} is not a folder; {LAYOUT}")
 
     def tables(within: Path) -> list[Participant]:
         paths = [path for path in sorted(within.iterdir()) if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)]
@@ -49,6 +54,7 @@ def find_companies(folder: Path, reading: dict[str, Any]) -> list[Participant]:
 
 
 def _series(member: Participant) -> list[Participant]:
+    """Split a file into one company for each name in its one text column, if its times repeat."""
     table = read_table(member.source)
     times, texts = table.times([time_column(table)]), [column for column in table if column.kind == "text"]
     if len(texts) != 1 or 2 * len(np.unique(times)) > len(times):

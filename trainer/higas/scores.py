@@ -11,13 +11,13 @@ Total = TypeVar("Total", float, np.ndarray)
 
 
 def adjusted(explained: float, rows: int, columns: int) -> float:
-    """The multiple correlation, from the part of the variance that `columns` explain, less what chance would."""
+    """The multiple correlation for an R² of `explained`, adjusted for the number of columns fitted to the rows."""
     free = rows - columns - 1
     return float(np.sqrt(np.clip(1 - (1 - explained) * (rows - 1) / free, 0, 1))) if free > 0 else 0.0
 
 
 def correlation(columns: np.ndarray, usage: np.ndarray) -> float:
-    """Eq. 3 for any number of columns. For one it is the size of Pearson's: use falls as the temperature rises."""
+    """Eq. 3, as the adjusted multiple correlation. It has no sign, since usage falls as the temperature rises."""
     x, y = (each - each.mean(0) for each in (columns.astype(np.float64), usage.astype(np.float64)))
     if not np.ptp(usage):
         return 0.0
@@ -36,6 +36,7 @@ def wape(errors: Total, usage: np.ndarray) -> Total:
 
 
 def accuracy(forecast: np.ndarray, usage: np.ndarray) -> Accuracy:
+    """A forecast's accuracy (Eq. 10), WAPE and R². One that is not finite gets the worst scores."""
     if not np.isfinite(forecast).all():
         return Accuracy(accuracy=0, wape=WORST, r2=-WORST)
     unexplained = np.square(forecast - usage).mean() / (usage.var() or np.square(usage).mean() or 1)

@@ -1,7 +1,7 @@
 """Simulated gas companies and heating stations. Nothing here was measured anywhere.
 
-A station's operator follows a heating curve, sets it back at night, and adds whims that last some hours. The gas that a
-station burns follows its set point of an hour before, so its file tells what the company's own history cannot.
+A station's operator follows a heating curve, lowers it at night, and departs from it at random for some hours. The gas
+that a station burns follows its set point of an hour before, so its file tells what the company's own history cannot.
 """
 
 import csv
@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 START, HOURS, TEST_HOURS = np.datetime64("2023-11-01T00", "h"), 120 * 24, 30 * 24
-UNLISTED = 3  # stations of a company that brings none into the task
+UNLISTED = 3  # stations to simulate, without files, for a company that lists none
 
 
 class CompanyPlan(NamedTuple):
+    """The size, history and stations of one simulated company."""
+
     size: float  # cubic metres an hour for each degree of heating
     days: int  # of history before the test period
     stations: tuple[bool, ...]  # whether each reports its true strategy
@@ -29,14 +31,14 @@ PLANS = (
 
 
 def write(folder: Path, companies: int, seed: int) -> None:
-    """A folder for each company, with company.csv and a file for each station. The plans repeat."""
+    """Write a folder for each company, with company.csv and a file for each station. Companies cycle through PLANS."""
     for number in range(companies):
         plan, rng = PLANS[number % len(PLANS)], np.random.default_rng([seed, number])
         home, kept = folder / f"company-{number + 1}", slice(HOURS - TEST_HOURS - 24 * plan.days, None)
         hours = np.arange(HOURS)
         day = np.sin(2 * np.pi * (hours - 9) / 24)
         weather = rng.normal(5, 1) - 5 * np.sin(np.pi * hours / HOURS) + 3 * day + _drift(rng, 4, 0.98)
-        if plan.days < 7:  # so few days set a company's level, so the simulation makes them typical ones
+        if plan.days < 7:  # a few days set this company's mean usage, so give them the test period's mean weather
             weather[:-TEST_HOURS] += weather[-TEST_HOURS:].mean() - weather[kept][:-TEST_HOURS].mean()
         curve = 46 - 1.1 * weather - 8 * ((hours + 2) % 24 < 7)
         set_points = [curve + _drift(rng, 4, 0.8) for _ in plan.stations or range(UNLISTED)]
@@ -50,6 +52,7 @@ def write(folder: Path, companies: int, seed: int) -> None:
 
 
 def _drift(rng: np.random.Generator, spread: float, memory: float) -> np.ndarray:
+    """Hourly AR(1) noise with the standard deviation `spread` and the autocorrelation `memory`."""
     fading = memory ** np.arange(300)
     return spread * np.convolve(rng.normal(size=HOURS + len(fading) - 1), fading / np.linalg.norm(fading), "valid")
 

@@ -21,7 +21,10 @@ DAY = 86_400
 
 
 class StationData:
-    """The order of the rows does not matter. Rows of one time are averaged, and an empty cell takes the one before."""
+    """A station's columns by time, which the paper calls its strategy.
+
+    The order of the rows does not matter. Rows of one time are averaged, and an empty cell takes the value before it.
+    """
 
     def __init__(
         self, source: Source, step: str, lag: int, time: Sequence[str] = (), columns: Sequence[str] = ()
@@ -47,27 +50,33 @@ class StationData:
         self._step, self._lags = step, (lag, lag + 1, math.ceil((lag + 2) / season(step)) * season(step))
 
     def blur(self, part: float, secret: bytes, before: np.datetime64) -> None:
-        """Add noise of this part of each column's spread before a time. A row's noise follows from the row's time."""
+        """Add noise of `part` times each column's standard deviation over the rows earlier than `before`.
+
+        A row's noise follows from `secret` and the row's time, so reading the file again gives no fresh noise to
+        average out.
+        """
         spread = part * self._values[: max(int((self.times < before).sum()), 1)].std(0)
-        size, secret = 4 * len(self.names), secret + spread.tobytes()  # the same noise at two sizes could be cancelled
+        size, secret = 4 * len(self.names), secret + spread.tobytes()  # or two sizes of one noise would cancel out
         keyed = b"".join(hashlib.shake_256(secret + time.tobytes()).digest(size) for time in self.times)
         uniform = np.frombuffer(keyed, "<u4").reshape(self._values.shape) / 2**32 - 0.5
         self._values, self._blur = self._values + math.sqrt(12) * spread * uniform, part
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """What a basis depends on besides the rows."""
+        """The columns and options in use. A saved basis is valid only while they stay the same."""
         return (*self.names, f"lag {self._lags[0]}", f"blur {self._blur:g}")
 
     def covers(self, due: np.ndarray) -> np.ndarray:
+        """Whether the station has a row from which to forecast each of these times."""
         return self._rows(due, self._lags[0]) >= 0
 
     def raw(self, due: np.ndarray) -> np.ndarray:
-        """For times that it covers: the newest row, the one before, and the one a day, week or year before the time."""
+        """The inputs for each covered time: the newest row, the one before, and the one a day, week or year earlier."""
         newest, *older = (self._rows(due, lag) for lag in self._lags)
         return np.hstack([self._values[np.where(rows < 0, newest, rows)] for rows in (newest, *older)])
 
     def basis(self, due: np.ndarray) -> Basis:
+        """Fit a basis to the inputs for these times, under a new secret rotation."""
         basis = Basis.fit(self.raw(due), len(self.names), WIDTH, np.random.default_rng(secrets.randbits(128)))
         if not basis.matrix.size:
             raise InputError("the station's columns never change in the shared rows; give it others")
@@ -80,12 +89,13 @@ class StationData:
 
 
 def season(step: str) -> int:
-    """The steps in a day, a week or a year: the shortest of them that has several."""
+    """The number of steps in the shortest of a day, a week and a year that is longer than one step."""
     seconds = step_seconds(step)
     return max(round((DAY if seconds < DAY else 7 * DAY if seconds < 7 * DAY else 365.25 * DAY) / seconds), 1)
 
 
 def time_column(table: Table) -> str:
+    """The name of the table's column of times. Raise an error unless there is exactly one."""
     found = [column.name for column in table if column.kind in ("time", "clock")]
     if len(found) != 1:
         raise InputError(
@@ -95,7 +105,7 @@ def time_column(table: Table) -> str:
 
 
 def _filled(places: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """One value a time. Until its first, a column takes that one."""
+    """Average a column's values by time, and fill gaps from the time before. Leading gaps take the first value."""
     sums, counts = np.bincount(places, np.where(known, values, 0)), np.bincount(places, known)
     last = np.maximum.accumulate(np.where(counts, np.arange(len(counts)), (counts > 0).argmax()))
     return sums[last] / counts[last]

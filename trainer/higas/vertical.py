@@ -15,30 +15,38 @@ from trainer.valuation.shapley import all_coalitions, shapley_of_table
 
 FEWEST_ROWS = 50  # to train on; with fewer, correlations would tell too much of single rows
 FEWEST_TEST_ROWS = 10
-TEST_BLOCKS = 20  # of the test period, whose errors count as independent
-MIN_STANDARD_ERRORS = 3  # standard errors
-SLACK = 2e-3  # between a station's two answers, for fixed point
+TEST_BLOCKS = 20  # the test period is cut into this many blocks, whose mean errors count as independent
+MIN_STANDARD_ERRORS = 3  # by which a station's gain must exceed zero
+SLACK = 2e-3  # how far a station's two answers may disagree, through fixed-point rounding
 UNPROVEN = "on the test rows, its signal cannot be told from chance"
 
 
 class StationQueries(Protocol):
-    """Its columns are those of its basis, which it fits to the times of `products`."""
+    """What a company can ask a station. `due` holds the times that are forecast.
 
-    def covers(self, due: np.ndarray) -> np.ndarray: ...
+    The station's columns are those of its secret basis, which it fits to the times given to `products`.
+    """
+
+    def covers(self, due: np.ndarray) -> np.ndarray:
+        """Whether the station has a row for each time."""
 
     def products(self, due: np.ndarray, probes: np.ndarray) -> np.ndarray:
         """Each probe's correlation with each column."""
 
-    def partials(self, due: np.ndarray, coefficients: np.ndarray) -> np.ndarray: ...
+    def partials(self, due: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The station's columns times `coefficients`, for each time."""
 
 
 class Signal(NamedTuple):
+    """One station's partial predictions, with its number of training rows and its correlation with the usage."""
+
     rows: int
     correlation: float
     values: np.ndarray  # one for each row of the company's history, or NaN
 
 
 def shared_rows(history: History, station: StationQueries) -> np.ndarray:
+    """A mask of the company's rows that the station covers. Raise an error if too few are left to train or test."""
     shared = station.covers(history.due)
     past, test = (shared & history.past).sum(), (shared & history.test).sum()
     if not shared.any():
@@ -55,18 +63,23 @@ def shared_rows(history: History, station: StationQueries) -> np.ndarray:
 
 
 class VerticalFit:
+    """Fits a company's vertical model on top of `horizontal`, the joint model's forecast for each row."""
+
     def __init__(self, history: History, horizontal: np.ndarray) -> None:
         self._history, self.own = history, CompanyCorrection.fit(history, horizontal)
         self._forecast, self._columns = self.own.apply(history.recipe, history.examples, horizontal)
 
     def consult(self, station: StationQueries) -> Signal:
-        """The mix of the station's columns that best corrects the company's own forecast."""
+        """Get the mix of the station's columns that best corrects the company's own forecast.
+
+        Raise an error if the station's two answers contradict each other.
+        """
         history, shared = self._history, shared_rows(self._history, station)
         past = shared & history.past
         rows, probes = int(past.sum()), np.array([_unit(each[past]) for each in (self._forecast, history.usage)])
         with_own, with_usage = products = station.products(history.due[past], probes)
         if np.linalg.norm(products, axis=1).max() > 1 + SLACK:
-            raise InputError("its correlations are impossible")
+            raise InputError("it returned correlations over 1, which is impossible")
         gram = np.eye(len(with_own)) * (1 + RIDGE + SLACK) - np.outer(with_own, with_own)
         coefficients = np.linalg.solve(gram, with_usage - with_own * (probes[0] @ probes[1]))
         coefficients /= np.linalg.norm(coefficients) or 1
@@ -78,7 +91,7 @@ class VerticalFit:
         return Signal(rows, scores.adjusted(with_usage @ with_usage, rows, len(with_usage)), values)
 
     def conclude(self, signals: Mapping[int, Signal]) -> tuple[StationBlend, Measures]:
-        """The blend takes the stations that have a value, in the order of their places."""
+        """Screen the stations on the test rows. Return the blend of those that pass, by place, and all their scores."""
         history, alone = self._history, self._test_forecast([])
         pairs = {place: self._test_forecast([signals[place]]) for place in sorted(signals)}
         proven = {place: signals[place] for place, pair in pairs.items() if self._improves_on(pair, alone)}
@@ -111,7 +124,7 @@ class VerticalFit:
         return scores.accuracy(forecast, self._history.usage[self._history.test])
 
     def _improves_on(self, forecast: np.ndarray, rival: np.ndarray) -> bool:
-        """Whether its corrections go the way of the rival's errors: Clark and West's test for nested models."""
+        """Whether `forecast` is significantly better than `rival`, by Clark and West's test for nested models."""
         gains = (forecast - rival) * (self._history.usage[self._history.test] - rival)
         if len(gains := gains[gains != 0]) < 2:
             return False
@@ -119,7 +132,7 @@ class VerticalFit:
         return bool(stretches.mean() > MIN_STANDARD_ERRORS * stretches.std(ddof=1) / np.sqrt(len(stretches)))
 
     def _values(self, signals: list[Signal]) -> list[float]:
-        """Exact Shapley values of the game in which a coalition is worth the fall in WAPE that it brings."""
+        """Exact Shapley values, where a coalition of stations is worth the fall in test WAPE that it brings."""
         history, coalitions = self._history, all_coalitions(len(signals))
         usage, errors = history.usage[history.test], np.zeros(len(coalitions))
         for rows, forecasts in self._blend(signals).forecasts(*self._inputs(signals, history.test), coalitions):

@@ -19,12 +19,12 @@ from trainer.higas.history import History, due_times
 MOST_COLUMNS = 256
 BINS = {"hour": 24, "weekday": 7, "month": 12, "yearday": 12}
 RIDGE = 1e-3
-MAX_DEVIATIONS = 10  # standard deviations, to which a signal is held
+MAX_DEVIATIONS = 10  # a signal is clipped to this many standard deviations
 BLOCK = 2**21  # forecasts made at once
 
 
 class CompanyCorrection(Schema):
-    """The company's part."""
+    """A regression of the horizontal forecast's errors on the company's own columns and calendar."""
 
     basis: Basis
     offset: float
@@ -32,28 +32,34 @@ class CompanyCorrection(Schema):
 
     @classmethod
     def fit(cls, history: History, horizontal: np.ndarray) -> Self:
+        """Fit it to the training rows, given the horizontal forecast for every row."""
         raw = _raw(history.recipe, history.examples, horizontal)[history.past]
         basis = Basis.fit(raw, 1 + len(history.recipe.numbers), MOST_COLUMNS)
         errors = (history.usage - horizontal)[history.past]
         return cls(basis=basis, offset=errors.mean(), weights=errors @ basis.apply(raw) / len(raw))
 
     def apply(self, recipe: Recipe, examples: Examples, horizontal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Its forecast without stations, before the recipe's bounds, and its columns."""
+        """Return the company's own forecast, not yet clipped to the recipe's bounds, and its whitened columns."""
         columns = self.basis.apply(_raw(recipe, examples, horizontal))
         return horizontal + self.offset + columns @ self.weights, columns
 
 
 class StationBlend(Schema):
-    """The stations' part. `signals` is always (rows, stations), with NaN where a station gave none."""
+    """A ridge regression of the own forecast's errors on the stations' signals.
+
+    In every method, `own` and `columns` are what `CompanyCorrection.apply` returns, and `signals` is (rows, stations),
+    with NaN where a station gave none.
+    """
 
     lines: Array  # each signal's offset and slope against the company's own forecast, and its spread about that line
     level: float  # the mean size of that forecast
-    overlap: Array  # what the company's columns explain of the rest
-    gram: Array
-    pull: Array
+    overlap: Array  # the regression of the signals' residuals on the company's columns, which is subtracted
+    gram: Array  # X'X / n, where X is what then remains of the signals
+    pull: Array  # X'y / n, where y is the own forecast's error
 
     @classmethod
     def fit(cls, usage: np.ndarray, own: np.ndarray, columns: np.ndarray, signals: np.ndarray) -> Self:
+        """Compute the normal equations, from which the weights of any coalition of stations follow."""
         lines = np.zeros((3, signals.shape[1]))
         for place, signal in enumerate(signals.T):
             x, y = own[~np.isnan(signal)], signal[~np.isnan(signal)]
@@ -69,7 +75,10 @@ class StationBlend(Schema):
     def forecasts(
         self, own: np.ndarray, columns: np.ndarray, signals: np.ndarray, coalitions: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of rows, each with its (coalitions, rows) forecasts. A row uses the members that gave a signal."""
+        """Yield blocks of row numbers, each with its forecasts as (coalitions, rows).
+
+        In each row, a coalition uses those of its stations that gave a signal.
+        """
         count = signals.shape[1]
         extra = _extra_information(self.lines, self.level, own, signals) - columns @ self.overlap.reshape(
             columns.shape[1], 2 * count
@@ -91,6 +100,7 @@ class StationBlend(Schema):
                 yield block, own[block] + used @ extra[block].T
 
     def forecast(self, own: np.ndarray, columns: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        """Forecast each row with all the stations that gave a signal for it."""
         result = np.empty(len(own))
         for rows, forecasts in self.forecasts(own, columns, signals, np.ones((1, signals.shape[1]), bool)):
             result[rows] = forecasts[0]
@@ -98,7 +108,7 @@ class StationBlend(Schema):
 
 
 def _extra_information(lines: np.ndarray, level: float, own: np.ndarray, signals: np.ndarray) -> np.ndarray:
-    """What each signal says beyond the own forecast; then the same by the load, so that idle hours can take less."""
+    """Each signal's residual against the own forecast, then the same scaled by the load, so idle hours can differ."""
     offset, slope, spread = lines
     beyond = np.nan_to_num(np.clip((signals - offset - slope * own[:, None]) / spread, -MAX_DEVIATIONS, MAX_DEVIATIONS))
     return np.hstack([beyond, beyond * np.sqrt(np.abs(own[:, None]) / level)])

@@ -62,7 +62,9 @@ def list_(profile: "Profile", as_json: bool) -> None:
 @click.option("--pay-to", metavar="ADDRESS", help="Where fees and bonds go, if not to this account.")
 @device_option
 @click.option(
-    "--scheduler", metavar="ADDRESS", help="Spread valuation over this Dask cluster. It sees all that you do."
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Spread valuation over this Dask cluster. It sees the updates and validation rows.",
 )
 @account_options
 def run(

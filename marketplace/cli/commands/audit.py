@@ -1,4 +1,4 @@
-"""`fedmarket audit`."""
+"""`fedmarket audit`: checking a task's decisions."""
 
 from typing import TYPE_CHECKING
 
@@ -52,6 +52,7 @@ def audit(number: int, account: str | None, device: str, profile: "Profile", as_
 
 
 def _usual_member(profile: "Profile", committee: tuple[str, ...]) -> str | None:
+    """The profile's default account if it is in the committee, otherwise None."""
     from marketplace.home import keystore
 
     return profile.account if profile.account and keystore.address_of(profile.account) in committee else None

@@ -1,4 +1,4 @@
-"""`fedmarket claim`."""
+"""`fedmarket claim`: taking what closed tasks owe an account."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -33,7 +33,7 @@ def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json:
     market, claims, refusals = session.market, [], []
     to = keystore.address_of(to) if to else session.address
     session.catch_up()
-    # A stranger can name any payee in a task whose token burns gas, so such a task must be asked for by its number.
+    # Tasks that only name this account as a payee must be given by number: a stranger's could use a gas-burning token.
     enrolments = (market.index.events_by(session.address, name) for name in ("Published", "Joined", "Accepted"))
     mine = sorted({event.args["task"] for events in enrolments for event in events})
     for number in numbers or mine:

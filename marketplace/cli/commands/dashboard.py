@@ -1,4 +1,4 @@
-"""`fedmarket dashboard`."""
+"""`fedmarket dashboard`: live web pages of the market."""
 
 import json
 import signal
@@ -34,6 +34,7 @@ def dashboard(port: int, launch: bool, profile: "Profile", as_json: bool) -> Non
 
 
 def wait_for_interrupt() -> None:
+    """Sleep until Ctrl-C, then return normally."""
     with suppress(KeyboardInterrupt):
         while True:
             time.sleep(1)

@@ -1,4 +1,4 @@
-"""`fedmarket demo`."""
+"""`fedmarket demo`: a whole trade on one machine."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,7 +18,9 @@ MARK = ".fedmarket-demo"
 
 @click.command()
 @click.option("--rounds", type=click.IntRange(1, 1000), default=10, help="Rounds of training.")
-@click.option("--sellers", type=click.IntRange(1, 50), default=5, help="Sellers; their data go 3:3:2:1:1, repeating.")
+@click.option(
+    "--sellers", type=click.IntRange(1, 50), default=5, help="How many sellers. The data is split 3:3:2:1:1, repeating."
+)
 @click.option("--chain", type=click.Choice(["ganache", "anvil"]), default="ganache", help="Which chain to run.")
 @click.option("--out", type=Path, default="fedmarket-demo", metavar="FOLDER", help="For the data and the model.")
 @click.option("--data-only", is_flag=True, help="Only write the parties' data files, to trade by hand.")
@@ -74,7 +76,7 @@ def _print(result: dict[str, Any]) -> None:
 
 
 def _claim_folder(out: Path, sellers: int) -> None:
-    """The demo replaces its own files, and nobody else's."""
+    """Mark `out` as the demo's folder, unless the demo would overwrite files there that it did not write."""
     data = ["validation", "test", *(f"seller-{number + 1}" for number in range(sellers))]
     taken = [name for name in ("task.toml", "model.safetensors", *(f"{n}.npz" for n in data)) if (out / name).exists()]
     if taken and not (out / MARK).exists():

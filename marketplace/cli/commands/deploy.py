@@ -1,4 +1,4 @@
-"""`fedmarket deploy`."""
+"""`fedmarket deploy`: putting the contracts on a chain."""
 
 from typing import TYPE_CHECKING
 

@@ -18,9 +18,13 @@ def devnet() -> None:
 
 
 @devnet.command()
-@click.option("--chain", type=click.Choice(["ganache", "anvil"]), help="Which chain to run; at first, ganache.")
+@click.option("--chain", type=click.Choice(["ganache", "anvil"]), help="Which chain to run; ganache on first use.")
 @click.option("--sellers", type=click.IntRange(0, 1000), default=5, help="How many seller accounts to fund.")
-@click.option("--block-time", type=click.FloatRange(0), help="Seconds a block. By default, a block a transaction.")
+@click.option(
+    "--block-time",
+    type=click.FloatRange(0),
+    help="Seconds between blocks. By default each transaction is mined at once.",
+)
 @click.option("--chain-arg", "arguments", multiple=True, help="One more argument for the chain. Repeatable.")
 @json_option
 def up(chain: str | None, sellers: int, block_time: float | None, arguments: tuple[str, ...], as_json: bool) -> None:

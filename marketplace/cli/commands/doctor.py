@@ -1,4 +1,4 @@
-"""`fedmarket doctor`."""
+"""`fedmarket doctor`: checking a set-up."""
 
 from typing import TYPE_CHECKING
 

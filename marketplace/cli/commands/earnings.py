@@ -1,4 +1,4 @@
-"""`fedmarket earnings`."""
+"""`fedmarket earnings`: what an account has earned in each task."""
 
 from typing import TYPE_CHECKING
 

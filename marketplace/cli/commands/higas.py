@@ -41,13 +41,20 @@ def higas() -> None:
 @click.option(
     "--data", type=Path, metavar="FOLDER", help="Your companies' and stations' files; simulated if not given."
 )
-@click.option("--target", metavar="COLUMN", help="The usage, if it is not the last column of numbers.")
-@click.option("--test-since", metavar="DATE", help="Test from here on; by default the last season, or quarter.")
-@click.option("--companies", type=click.IntRange(1, 50), help=f"How many: {SIMULATED}, or up to {MOST_READ} of --data.")
-@click.option("--rule", type=click.Choice(["shapley", "paper"]), default="shapley", help="Which rule pays.")
+@click.option("--target", metavar="COLUMN", help="The usage column, if not the last column of numbers.")
+@click.option("--test-since", metavar="DATE", help="Start of the test rows; by default the last season or 25%.")
+@click.option(
+    "--companies", type=click.IntRange(1, 50), help=f"By default {SIMULATED}, or up to {MOST_READ} from --data."
+)
+@click.option(
+    "--rule",
+    type=click.Choice(["shapley", "paper"]),
+    default="shapley",
+    help="Pay by Shapley values, or by the paper's Eq. 12.",
+)
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, help="Rounds of training.")
 @click.option("--forecasts", type=click.IntRange(0), default=24, help="Live forecasts that a company buys.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Of the simulator.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="The simulator's seed.")
 @click.option("--chain", type=click.Choice(["ganache", "anvil"]), default="ganache", help="Which chain to run.")
 @click.option("--out", type=Path, default="higas-demo", metavar="FOLDER", help="For the task file and the plots.")
 @reading_options
@@ -110,7 +117,7 @@ def company(
 ) -> None:
     """Join TASK, train with the other companies, fit a model with your stations, allot their part and claim yours.
 
-    Start the stations first. It ends when all is done, and goes on where it was if it is run again.
+    Start the stations first. It ends when all is done. If it is interrupted, run it again to resume.
     """
     from marketplace.cli import higas_display
     from marketplace.cli.selling import open_seller
@@ -140,9 +147,13 @@ def company(
 @higas.command()
 @task_argument
 @click.option("--data", type=Path, required=True, metavar="FILE", help="This station's rows; read again as it grows.")
-@click.option("--company", "served", required=True, metavar="ADDRESS", help="The only account that it answers.")
+@click.option("--company", "served", required=True, metavar="ADDRESS", help="The only company that it serves.")
 @click.option(
-    "--trust", "other_stations", multiple=True, metavar="ADDRESS", help="Another of its stations. Repeatable."
+    "--trust",
+    "other_stations",
+    multiple=True,
+    metavar="ADDRESS",
+    help="Another station of the same company. Repeatable.",
 )
 @click.option("--listen", default="127.0.0.1:8650", metavar="HOST:PORT", help="Where the company can reach it.")
 @click.option("--time", multiple=True, metavar="COLUMN", help="The time's column or columns. Found if left out.")
@@ -150,7 +161,9 @@ def company(
 @click.option(
     "--lag", type=click.IntRange(0, 100_000), help="Steps from a row to its forecast; 0 for plans made ahead."
 )
-@click.option("--blur", type=click.FloatRange(0, 10), default=0, help="Noise on each column, as a part of its spread.")
+@click.option(
+    "--blur", type=click.FloatRange(0, 10), default=0, help="Noise to add to each column, in standard deviations."
+)
 @pay_to_option
 @account_options
 @reading_options
@@ -208,7 +221,7 @@ def forecast(
 @higas.command()
 @task_argument
 @click.option("--to", metavar="ADDRESS", help="Where the tokens go, if not to this account.")
-@click.option("--close", is_flag=True, help="As a company, give notice on your channels, to get their rest back.")
+@click.option("--close", is_flag=True, help="As a company, give notice on your channels, to get unspent deposits back.")
 @account_options
 @json_option
 def claim(number: int, to: str | None, close: bool, profile: "Profile", as_json: bool) -> None:
@@ -253,13 +266,14 @@ def report(number: int, folder: Path | None, profile: "Profile", as_json: bool) 
 
 
 def _endpoints(stations: tuple[str, ...]) -> "dict[str, Endpoint]":
+    """Parse the values of --station into each station's address and where it listens."""
     from marketplace.higas.connection import Endpoint
     from marketplace.home import keystore
 
     found = {}
     for name, at, where in (station.partition("@") for station in stations):
         if not at:
-            raise InputError(f"--station {name} says nothing of where it is; write it as ADDRESS@HOST:PORT")
+            raise InputError(f"--station {name} has no host and port; write it as ADDRESS@HOST:PORT")
         found[keystore.address_of(name)] = Endpoint.parse(where)
     if len(found) < len(stations):
         raise InputError("--station names an account twice; remove one")

@@ -98,7 +98,7 @@ def _write_page(path: Path, force: bool, kind: str, task_files: "TaskFiles", tas
     from marketplace.home import keystore
 
     if path.exists() and not (force or is_report(path)):
-        raise InputError(f"{path} exists and is no report; name another file, or pass --force to replace it")
+        raise InputError(f"{path} exists and is not a report; name another file, or pass --force to replace it")
     page = report_file(kind, task_files, task, keystore.names(), **records)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8")

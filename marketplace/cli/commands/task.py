@@ -44,7 +44,7 @@ def task() -> None:
 @click.option("--freeze", "frozen", multiple=True, metavar="LAYER", help="A layer that is not trained. Repeatable.")
 @click.option("--budget", type=Amount(), help="In whole tokens; 1000 if not set.")
 @click.option("--rounds", type=int, help="The most rounds; 10 if not set.")
-@click.option("--sellers", "max_sellers", type=click.IntRange(3, MAX_SELLERS), help="Seats; 5 if not set.")
+@click.option("--sellers", "max_sellers", type=click.IntRange(3, MAX_SELLERS), help="The most sellers; 5 if not set.")
 @click.option("--committee", multiple=True, metavar="ADDRESS", help="An aggregator. Repeatable.")
 @click.option("--out", type=Path, default="task.toml", metavar="FILE", help="The task file to write.")
 @force_option
@@ -110,7 +110,7 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
 
 @task.command()
 @file_argument
-@click.option("--copy", type=click.IntRange(1, 10**9), default=1, help="Each number makes one task of the same file.")
+@click.option("--copy", type=click.IntRange(1, 10**9), default=1, help="A new number publishes the same file again.")
 @account_options
 @json_option
 def publish(path: Path, copy: int, profile: "Profile", as_json: bool) -> None:
@@ -280,6 +280,7 @@ def _open(profile: "Profile", number: int) -> tuple["Session", "Task"]:
 
 
 def _close(profile: "Profile", number: int, as_json: bool, obstacle: Callable[["Task"], str | None]) -> None:
+    """Close a task and claim the account's part, unless `obstacle` gives a reason why it cannot be closed."""
     session, found = _open(profile, number)
     if reason := obstacle(found):
         raise InputError(f"task {number} {reason}")

@@ -30,6 +30,8 @@ from trainer.training.privacy import Privacy
 
 
 class Company(Seller):
+    """A seller that trains in one Hi-GAS task, then fits a model with its stations and shares its pay with them."""
+
     higas = True
 
     def __init__(
@@ -44,10 +46,10 @@ class Company(Seller):
         """A station that is silent for `patience` seconds after the task has closed is left out of the model."""
         super().__init__(session, policy, device=device)
         if len(policy.data) != 1 or policy.data[0].privacy:
-            raise InputError("a company has one file, and its figures are not covered by privacy; give only --data")
+            raise InputError("a company takes one data file and no differential privacy; give only --data")
         if len(stations) > MAX_STATIONS or self.address in stations:
             raise InputError(
-                f"a company has at most {MAX_STATIONS} stations, and is not one of them; correct --station"
+                f"a company has at most {MAX_STATIONS} stations, and cannot be its own station; correct --station"
             )
         self._number, self._stations, self._patience = number, dict(stations), patience
         self._spec, self._settings = terms_of(self.task_files, self.market.task(number))
@@ -58,7 +60,7 @@ class Company(Seller):
         self._bytes = 0
 
     def join(self) -> None:
-        """Take a seat unless it has one, or raise why not."""
+        """Take a seat in the task unless this company has one. Raise an error that says why if it cannot."""
         self.session.catch_up()
         task = self.market.pass_deadline(self.market.task(self._number))
         check_recipient(self.market, task.terms.token, self._pay_to or self.address)
@@ -71,10 +73,14 @@ class Company(Seller):
             raise InputError(f"this company joined with the station {lacking[0]}; pass it as --station")
 
     def tasks(self) -> list[int]:
+        """The one task that this daemon was started for."""
         return [self._number]
 
     def payee(self, task: Task) -> str:
-        """Every file is checked before anything is sent."""
+        """The address for the seat's pay: a StationSplit, deployed here, if the company has stations.
+
+        The company's file, and its overlap with each station's, are checked before any transaction is sent.
+        """
         history = History.read(self._source, self._spec.recipe)
         self.market.token(task).units(self._settings.forecast_price, "forecast_price")
         for station in self._stations:
@@ -88,9 +94,11 @@ class Company(Seller):
         return splits.deploy(self.session, task, self._settings, list(self._stations))
 
     def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
+        """Train on the company's history, and attach its self-reported scores to the update."""
         return self._site_of(task).update(model, seed, task.round.number - 1)
 
     def collect(self, task: Task) -> float:
+        """Once the task has closed, fit the vertical model, allot the stations' part, take the pay, and stop."""
         super().collect(task)
         outcome = self.store.outcome() or (self._fit(task) if task.state == "settled" else None)
         if split := self._split(task):
@@ -103,6 +111,7 @@ class Company(Seller):
         return NEVER
 
     def _fit(self, task: Task) -> TaskOutcome:
+        """Fit and save the vertical model. Raise Unavailable, to be retried, while a silent station still has time."""
         key, site, joined = self.session.account.box_key, self._site_of(task), self._joined_stations(task)
         paid = task.decisions[-1].proposal.points and any(settlement.current_pay(task))
         model = self.task_files.model(task, key, site.initial, best=bool(paid))
@@ -133,7 +142,10 @@ class Company(Seller):
         return outcome
 
     def _allot(self, split: StationSplit, measures: Measures) -> None:
-        """The whole part goes to stations. Were an unearned pool refunded, a company could take it from them."""
+        """Publish the stations' scores, and divide their whole part among them.
+
+        If no station earned points they share alike. Otherwise a company could keep their part by reporting no gain.
+        """
         points = to_points(of_stations(self._settings, measures), self._settings.rule, splits.WHOLE)
         points = points or dict.fromkeys(measures.stations or range(len(split.stations)), 1)
         report = self.task_files.storage.put(measures.encode(), f"fedmarket/higas/{split.address}")

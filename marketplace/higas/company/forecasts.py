@@ -22,10 +22,12 @@ from trainer.workflows.predict import load_predictor
 
 
 class LiveForecaster:
+    """Forecasts with a company's saved models, paying its stations by voucher."""
+
     def __init__(
         self, session: Session, number: int, moved: Mapping[str, Endpoint] | None = None, prepay: int = 100
     ) -> None:
-        """`moved` has the stations that listen elsewhere now. A channel is funded for `prepay` forecasts at a time."""
+        """`moved` gives new endpoints of stations. A channel is funded for `prepay` forecasts at a time."""
         self._session, self._task, self._prepay = session, session.market.task(number), prepay
         self._store = CompanyStore(session, number)
         if (outcome := self._store.outcome()) is None:
@@ -40,7 +42,7 @@ class LiveForecaster:
         self._price = session.market.token(self._task).units(settings.forecast_price, "forecast_price")
 
     def forecast(self, source: Source, rows: int) -> dict[str, Any]:
-        """From each of the file's last `rows` rows."""
+        """Forecast from each of the file's last `rows` rows, doing without any station that does not answer."""
         saved, outcome = load_predictor(self._store.model), self.outcome
         prepared = loading.prepare(source, saved.recipe, saved.statistics, labelled=False)
         examples = take(in_order(source, prepared.examples), slice(-rows, None))
@@ -65,7 +67,7 @@ class LiveForecaster:
         }
 
     def _purchase(self, station: str, due: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
-        """Fills `signal` as far as the station answers. A voucher is never more than one forecast ahead."""
+        """Buy a station's partial predictions into `signal`, one at a time, so that at most one is paid in advance."""
         session, paid, problem = self._session, 0, None
         link = StationLink(session.market, self._task.id, self._task.terms.token, session.address, station)
         channel = link.channel(turn := link.open_turn())

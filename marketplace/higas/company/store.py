@@ -14,30 +14,39 @@ from trainer.higas.vertical_model import CompanyCorrection, StationBlend
 
 
 class TaskOutcome(Schema):
+    """A company's fitted vertical model and its scores, as saved in outcome.json."""
+
     version: Literal[1] = 1
     source: Source
-    stations: dict[str, str]  # where each listens, in the order of their places
+    stations: dict[str, str]  # each station's address and endpoint, in the order of their places
     horizontal: SelfReportedScores  # of the model that the company received
     measures: Measures
     own: CompanyCorrection
     blend: StationBlend
-    bytes: int  # that the fit sent and received
+    bytes: int  # sent and received during the fit
 
 
 class CompanyStore:
+    """The files that a company keeps for one task."""
+
     def __init__(self, session: Session, task: int) -> None:
         self.folder = state_folder(session, task)
         self.model, self._outcome = self.folder / "model.safetensors", self.folder / "outcome.json"
 
     @cached_property
     def secrets(self) -> tuple[KeyPair, KeyPair]:
-        """A key for each step, so that a station cannot pass the encrypted labels off as its prediction."""
+        """The company's two homomorphic keys, created on first use.
+
+        Each step has its own, so that a station cannot pass the encrypted labels off as its prediction.
+        """
         return self._secret("probes.key"), self._secret("coefficients.key")
 
     def outcome(self) -> TaskOutcome | None:
+        """The saved outcome, or None if the vertical model is not fitted yet."""
         return TaskOutcome.parse(self._outcome.read_bytes(), str(self._outcome)) if self._outcome.exists() else None
 
     def store(self, model: bytes, outcome: TaskOutcome) -> None:
+        """Save the joint model and then the outcome, so that an outcome never exists without its model."""
         write_private(self.model, model)
         write_private(self._outcome, outcome.encode())
 

@@ -1,1 +1,1 @@
-"""A heating station: it answers its company, and is paid for that."""
+"""A heating station: it fits a model with its company, and sells it partial predictions."""

@@ -26,6 +26,8 @@ COMPANY_FIRST = 86_400  # seconds after the task closes in which collecting the 
 
 
 class Station(Daemon):
+    """Serves one company in one task, claims the station's reward, and cashes its vouchers."""
+
     enrolment = "Station"  # it has no seat, and serves the one task that it is given
 
     def __init__(
@@ -65,7 +67,7 @@ class Station(Daemon):
         def station_data() -> StationData:
             return read((file := source.path.stat()).st_mtime_ns, file.st_size)
 
-        station_data()  # a bad file is reported now
+        station_data()  # read it now, so that a bad file is reported at once
         folder, self._held = state_folder(session, number), ExitStack()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         try:
@@ -77,7 +79,7 @@ class Station(Daemon):
         self._server = StationServer(link, folder, price, station_data, self._admit)
 
     def run(self) -> None:
-        """When it is stopped it cashes its vouchers, since it could then miss a notice."""
+        """Serve until a signal comes. Then cash all vouchers, since a stopped station could miss a channel's notice."""
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, lambda *_: self.stop())
         with self._held, self._server.listen(self._endpoint, self.session.account) as server:
@@ -88,26 +90,31 @@ class Station(Daemon):
             self._cash(self.market.task(self._server.link.task), only_under_notice=False)
 
     def tasks(self) -> list[int]:
+        """The one task that this daemon was started for."""
         return [self._server.link.task]
 
     def takes_part(self, task: Task) -> bool:
+        """Always true: a station has no seat, and serves its task in any case."""
         return True
 
     def enrol(self, task: Task) -> None:
-        """Its company does."""
+        """Do nothing: only the company joins the task."""
 
     def forget(self, task: Task) -> None:
-        """It goes on selling forecasts."""
+        """Keep all state, since the station goes on selling forecasts after the task has closed."""
 
     def work(self, task: Task) -> float:
+        """Check the company's StationSplit as soon as the company has joined."""
         if task.seat_of(self._server.link.company) is not None:
-            self._check_split(task)  # so that a fault is logged while there is time
+            self._check_split(task)  # so that a problem is logged early enough to mend it
         return NEVER
 
     def rank(self, task: Task) -> int:
+        """Come after all members and sellers in the order of who closes the task."""
         return len(task.members) + len(task.seats)
 
     def collect(self, task: Task) -> float:
+        """Cash the channels that are under notice, and claim the reward. Return when to look again."""
         self._cash(task, only_under_notice=True)
         if not self._paid and (split := self._split(task)):
             if self.market.clock() > (self.market.kept_until(task) or 0) - task.terms.keep_time + COMPANY_FIRST:
@@ -127,6 +134,7 @@ class Station(Daemon):
         return split if split and split.genuine else None
 
     def _admit(self) -> None:
+        """Raise unless the task is settled and the station's part of the pay is secured."""
         self.market.sync()
         task = self.market.task(self._server.link.task)
         if task.state != "settled":
@@ -134,11 +142,12 @@ class Station(Daemon):
         self._check_split(task)
 
     def _check_split(self, task: Task) -> None:
+        """Raise unless the company's payee is a genuine StationSplit that gives this station its due."""
         if self._split_checked:
             return
         split = self._split(task)
         if not (split and self.address in split.stations):
-            raise InputError("the company's payee is no split contract that names this station")
+            raise InputError("the company's payee is not a StationSplit that names this station")
         if split.part < basis_points(self._settings):
             raise InputError("the company's split gives the stations less than the task's stations_part")
         if strangers := [

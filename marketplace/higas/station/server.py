@@ -1,7 +1,7 @@
-"""The station's end of the protocol.
+"""The station's server, which answers its company's requests.
 
-It multiplies one pair of probes and takes one set of coefficients, ever. A company that starts again gets the same
-answers, whatever it sends, so it cannot gather the station's columns by asking many times.
+In a task it accepts one pair of probes and one set of coefficients. A company that asks again gets the same answers,
+whatever it sends, so it cannot work out the station's columns by asking many times.
 """
 
 import hashlib
@@ -39,17 +39,21 @@ MAX_REPLY_BYTES = 2**27
 
 
 class SavedFit(Schema):
+    """The one fit that a station makes in a task, saved so that a restart gives the same answers."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
     version: Literal[1] = 1
     inputs: tuple[str, ...]
     basis: Basis
-    times: bytes  # their digest
+    times: bytes  # the SHA-256 of the times of the fit
     products: bytes
     coefficients: bytes = b""
-    free_until: int = 0  # the last time of the history
+    free_until: int = 0  # the last time of the company's history; later ones must be paid for
 
 
 class StationServer:
+    """Answers the requests of one company, one at a time, and keeps its fit and vouchers in `folder`."""
+
     def __init__(
         self,
         link: StationLink,
@@ -58,7 +62,7 @@ class StationServer:
         station_data: Callable[[], StationData],
         admit: Callable[[], None],
     ) -> None:
-        """`admit` raises unless the chain secures the station's pay. Until then only times are compared."""
+        """`admit` must raise until the station's pay is secured on chain. Until then only `covers` is answered."""
         self.link, self.vouchers, self._price = link, VoucherStore(link, folder), price
         self._station_data, self._admit, self._lock = station_data, admit, threading.Lock()
         self._path = folder / f"fit-{link.company}.json"
@@ -67,7 +71,7 @@ class StationServer:
             raise InputError(f"the model was fitted to {', '.join(self._fit.inputs)}; restore those options")
 
     def listen(self, endpoint: Endpoint, account: Account) -> socketserver.TCPServer:
-        """Serves until its `shutdown`."""
+        """Start serving on a background thread. Call `shutdown` on the result to stop."""
 
         def handle(sock: socket.socket, *_: object) -> None:
             with suppress(InputError):
@@ -87,7 +91,7 @@ class StationServer:
         return server
 
     def close(self) -> None:
-        """Answer nothing more, so that no voucher comes after the last cashing."""
+        """Stop answering for good, so that no voucher arrives after the last one is cashed."""
         self._lock.acquire()
 
     def _serve_connection(self, connection: SecureConnection) -> None:
@@ -110,7 +114,7 @@ class StationServer:
     def _answer(self, request: Request, raw: bytes) -> tuple[Reply, bytes]:
         seconds, sealed = np.frombuffer(raw, TIME, request.rows), raw[request.rows * TIME.itemsize :]
         if seconds.min() < -LAST_TIME or seconds.max() > LAST_TIME or (np.diff(seconds) <= 0).any():
-            raise InputError("the times are not real ones in rising order")
+            raise InputError("the times are out of range, or not in rising order")
         due, station_data = seconds.astype("M8[s]"), self._read()
         offers = np.where(station_data.covers(due), FOR_SALE, NO_ROW).astype(np.uint8)
         if request.kind == "covers":
@@ -136,27 +140,29 @@ class StationServer:
         return station_data
 
     def _fit_once(self, station_data: StationData, due: np.ndarray, sealed: bytes) -> SavedFit:
+        """Multiply the encrypted probes by the station's columns the first time. Later, return the saved result."""
         digest = hashlib.sha256(due.tobytes()).digest()
         if (fit := self._fit) is None:
             if len(due) < FEWEST_ROWS:
-                raise InputError(f"a fit to under {FEWEST_ROWS} rows would give single rows away")
+                raise InputError(f"a fit to fewer than {FEWEST_ROWS} rows would reveal single rows")
             basis = station_data.basis(due)
             products = exchange.multiply_probes(sealed, basis.apply(station_data.raw(due)))
             fit = self._save(SavedFit(inputs=station_data.inputs, basis=basis, times=digest, products=products))
             log.info("task %d: fitted %d rows under encryption", self.link.task, len(due))
         if fit.times != digest:
-            raise InputError("it has made its one fit for this task, to other rows")
+            raise InputError("it makes only one fit a task, and has made it to other rows")
         return fit
 
     def _predict(self, request: Request, station_data: StationData, due: np.ndarray, sealed: bytes) -> bytes:
+        """Encrypted partial predictions: free for the times of the fit, and for a voucher after that."""
         fit, last = self._fit, int(due[-1].astype(TIME))
         if exchange.partial_bytes(due) > MAX_REPLY_BYTES:
             raise InputError("the reply would be too large")
         if fit and sealed and not fit.coefficients:
-            exchange.EncryptedCoefficients(sealed)  # a damaged one is not kept
+            exchange.EncryptedCoefficients(sealed)  # raises if they are damaged, before they are saved
             fit = self._save(fit.model_copy(update={"coefficients": sealed, "free_until": last}))
         if not (fit and fit.coefficients):
-            raise InputError("no model has been fitted with it")
+            raise InputError("no model has been fitted with this station yet")
         if request.kind == "buy" and len(due) == 1:
             self.vouchers.take(last, self._price, request.turn, request.voucher)
         elif request.kind == "buy" or last > fit.free_until:

@@ -1,4 +1,4 @@
-"""A station's vouchers. Each is saved before its forecast leaves."""
+"""A station's vouchers. Each is saved to disk before the forecast that it pays for is sent."""
 
 from pathlib import Path
 from typing import Literal
@@ -15,12 +15,16 @@ from trainer.base.schema import Schema
 
 
 class SavedVouchers(Schema):
+    """The file that holds a station's vouchers from one company."""
+
     version: Literal[1] = 1
-    vouchers: dict[int, Voucher] = Field({})  # the last of each turn's channel
-    sold: frozenset[int] = frozenset()  # times
+    vouchers: dict[int, Voucher] = Field({})  # the last one of each channel, by the channel's number
+    sold: frozenset[int] = frozenset()  # the times whose forecasts are paid for, in seconds
 
 
 class VoucherStore:
+    """Checks, saves and cashes the vouchers that a station gets from its company."""
+
     def __init__(self, link: StationLink, folder: Path) -> None:
         self._link, self._path = link, folder / f"vouchers-{link.company}.json"
         self.saved = (
@@ -28,7 +32,7 @@ class VoucherStore:
         )
 
     def take(self, time: int, price: int, turn: int, voucher: Voucher | None) -> None:
-        """Be paid for the forecast of `time`, unless it was paid for before."""
+        """Accept a voucher for the forecast of `time`, unless that is paid. It must add `price` to the total."""
         if time in self.saved.sold:
             return
         channel, last = self._link.channel(turn), self.saved.vouchers.get(turn)
@@ -47,7 +51,7 @@ class VoucherStore:
         self.saved = saved
 
     def cash(self, session: Session, to: str, *, only_under_notice: bool = False) -> int:
-        """One transaction a channel. With `urgent`, only of those under notice."""
+        """Cash the last voucher of each channel, or only of those under notice. Return the amount sent to `to`."""
         cashed = 0
         for turn, voucher in self.saved.vouchers.items():
             channel = self._link.channel(turn)

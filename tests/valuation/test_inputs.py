@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.valuation.games import federation
 from trainer.base.errors import InputError
-from trainer.valuation import Game, NotFinite, cluster, game, score, value_sellers
+from trainer.valuation import Game, NotFinite, cluster, score, value_sellers
 
 
 def arguments(**changed):
@@ -126,12 +126,6 @@ def test_a_scheduler_that_is_not_there(dead_port, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     with pytest.raises(InputError, match="no Dask scheduler"):
         value_sellers(**arguments(), scheduler=f"tcp://127.0.0.1:{dead_port}")
-
-
-def test_tf32_is_off_only_while_a_gpu_scores():
-    with game._full_precision(torch.device("cuda")):
-        assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
-    assert torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

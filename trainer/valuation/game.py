@@ -1,7 +1,7 @@
 """Scores of a model under any mix of the sellers' updates, by the fastest way that the model allows."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,21 +24,6 @@ def mixes_of(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
     mixes = np.asarray(members) * np.asarray(weights, dtype=float)
     total = mixes.sum(-1, keepdims=True)
     return mixes / np.where(total > 0, total, 1.0)
-
-
-@contextmanager
-def _full_precision(device: torch.device) -> Iterator[None]:
-    """Turn off gradients and TF32, which keeps ten bits of a product: too few for a GPU to agree with a CPU."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
-    before = [(backend, backend.allow_tf32) for backend in backends if device.type == "cuda"]
-    for backend, _ in before:
-        backend.allow_tf32 = False
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for backend, allowed in before:
-            backend.allow_tf32 = allowed
 
 
 def _close(first: Tensor, second: Tensor) -> bool:
@@ -74,7 +59,7 @@ class Game:
             raise InputError(
                 f"x has shape {tuple(self.x.shape)} and y {self.targets.rows} rows; give them the same number of rows"
             )
-        with _full_precision(self.device):
+        with torch.no_grad(), devices.full_precision(self.device):
             self.stack = UpdateStack(model, updates, self.device)
             self.sellers, self.rows = self.stack.sellers, self.targets.rows
             floats = [tensor.dtype for tensor in self.stack.tensors.values() if tensor.is_floating_point()]
@@ -91,7 +76,7 @@ class Game:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        with _full_precision(self.device):
+        with torch.no_grad(), devices.full_precision(self.device):
             plain = PlainRunner(self.stack, recording.watch(self.stack.model, self._probe_rows())[2])
         self.runner = self._fastest_runner(plain)
 
@@ -130,7 +115,8 @@ class Game:
         x = self._probe_rows()
         # Not every model can be recorded and replayed. If that fails, calling the model itself still works.
         with (
-            _full_precision(self.device),
+            torch.no_grad(),
+            devices.full_precision(self.device),
             suppress(recording.Untraceable, RuntimeError, TypeError, ValueError, IndexError),
         ):
             updated = {name: self.stack.tensors[name] for name in self.stack.stacked}
@@ -173,7 +159,7 @@ class Game:
     def totals(self, rows: np.ndarray, mixes: np.ndarray) -> np.ndarray:
         """Each mix's loss summed over these rows, in the form of `ValidationTargets.totals`."""
         totals = torch.zeros(len(mixes), 2, dtype=torch.float64, device=self.device)
-        with _full_precision(self.device):
+        with torch.no_grad(), devices.full_precision(self.device):
             for chunk, row_ids, predictions in self._predict(rows, mixes):
                 totals[chunk] += self.targets.totals(predictions, row_ids)
         return totals.cpu().numpy()
@@ -185,7 +171,7 @@ class Game:
             raise InputError(f"the mixes have shape {mixes.shape}; give each {self.sellers} coefficients")
         dtype = torch.promote_types(self.x.dtype, torch.float32)
         predictions = torch.empty(len(mixes), self.outputs, self.rows, dtype=dtype, device=self.device)
-        with _full_precision(self.device):
+        with torch.no_grad(), devices.full_precision(self.device):
             for chunk, row_ids, piece in self._predict(np.arange(self.rows), mixes):
                 predictions[chunk, :, row_ids] = piece.to(dtype)
         return predictions

@@ -120,6 +120,7 @@ class Doctor:
     def ipfs(self) -> str:
         """Check that IPFS stores and returns a file and, off a devnet, has peers."""
         storage, pin, content = Storage(self._profile.require("ipfs")), "fedmarket/doctor", b"fedmarket doctor\n"
+        version = storage.version()  # first, since it gives up soonest on a node that hangs
         returned = storage.get(storage.put(content, pin), len(content))
         storage.release(pin)
         if returned != content:
@@ -129,7 +130,7 @@ class Doctor:
                 f"{storage.name} has no peers, so only parties that share it can trade; "
                 "run it without --offline, and open its swarm port"
             )
-        return f"{storage.name} (version {storage.version()}) stores and returns a file"
+        return f"{storage.name} (version {version}) stores and returns a file"
 
     def keystores(self) -> str:
         """Check that accounts exist, that other users cannot read them, and that the profile's account unlocks."""

@@ -35,6 +35,10 @@ class Declined(InputError):
     """The daemon will not take part in a task."""
 
 
+class DeclinedForNow(Declined):
+    """The reason lies with this machine and may pass, so the task is considered again while it is enrolling."""
+
+
 @contextmanager
 def declining() -> Iterator[None]:
     """Turn an InputError into Declined, which is final. Unavailable passes through, so that the step is retried."""
@@ -58,6 +62,8 @@ class TaskWatch:
     failures: int = 0
     problem: str = ""
     declined: bytes | None = None  # the declined task's manifest, as a reorganisation can reuse its number
+    postponed: tuple[int, str] = (0, "")  # how often it was declined for now, and the last reason
+    joined: Task | None = None  # as its last step saw it, if this account takes part
 
 
 class Daemon(ABC):
@@ -74,6 +80,7 @@ class Daemon(ABC):
             check_recipient(self.market, self.market.chain.profile.token, self._pay_to)
         self._name = f"{self.enrolment}/{self.address}"
         self._watches: dict[int, TaskWatch] = {}
+        self.polled_at = -math.inf  # when the loop last got an answer from the chain, by `time.monotonic`
         self._woken, self._stopped = threading.Event(), threading.Event()
 
     @abstractmethod
@@ -122,7 +129,7 @@ class Daemon(ABC):
                         changed_at = time.monotonic()
                     if changed or woken or problem or self.market.clock() >= self._next_wake():
                         self._dispatch(threads)
-                    problem = ""
+                    problem, self.polled_at = "", time.monotonic()
                 except InputError as error:
                     if problem != (problem := str(error)):
                         log.warning("%s", problem)
@@ -135,6 +142,10 @@ class Daemon(ABC):
         """Make `run` return once the steps under way have ended. Any thread may call this."""
         self._stopped.set()
         self._woken.set()
+
+    def watches(self) -> list[TaskWatch]:
+        """What the loop tracks for each task, for monitoring. Any thread may call this."""
+        return list(self._watches.values())
 
     def _next_wake(self) -> float:
         return min((watch.wake_at for watch in self._watches.values() if not watch.busy), default=NEVER)
@@ -184,11 +195,12 @@ class Daemon(ABC):
 
     def _step(self, task: Task, watch: TaskWatch) -> float:
         """Enrol, work, close or claim, as the task's phase asks. Returns when to look again."""
-        if not self.takes_part(task):
+        watch.joined = task if self.takes_part(task) else None
+        if watch.joined is None:
             if task.phase != Phase.ENROLLING:
                 self._finish(task)
             elif watch.declined != task.terms.manifest:
-                self._consider(task, watch)
+                return self._consider(task, watch)
             return NEVER
         if task.phase == Phase.CLOSED:
             return self.collect(task)
@@ -200,13 +212,21 @@ class Daemon(ABC):
         log.info("task %d: %s", task.id, "settled" if task.decisions else "cancelled")
         return NEVER
 
-    def _consider(self, task: Task, watch: TaskWatch) -> None:
+    def _consider(self, task: Task, watch: TaskWatch) -> float:
+        """Enrol, or log why not. Returns when to consider the task again."""
         try:
             self.enrol(task)
+        except DeclinedForNow as reason:
+            times, logged = watch.postponed
+            watch.postponed = times + 1, str(reason)
+            if str(reason) != logged:
+                log.info("task %d: declined: %s", task.id, reason)
+            return self.market.clock() + min(2 ** min(times, 6), task.terms.enrol_time / 10)
         except Declined as reason:
             watch.declined = task.terms.manifest
             self.forget(task)
             log.info("task %d: declined: %s", task.id, reason)
+        return NEVER
 
     def collect(self, task: Task) -> float:
         """Claim from a closed task, and later release its files. Returns when to look again."""

@@ -44,7 +44,7 @@ def test_on_a_devnet_a_daemon_limits_its_threads_before_torch_loads(anvil):
 import sys
 from marketplace import cli
 from marketplace.cli import serving
-serving.serve = lambda daemon: print(sys.modules["torch"].get_num_threads())
+serving.serve = lambda *_: print(sys.modules["torch"].get_num_threads())
 cli.main(sys.argv[1:])
 """
     seller = ["trainer", "run", "--account", "seller-1", "--data", __file__]

@@ -18,6 +18,17 @@ def named(address: str, names: Mapping[str, str]) -> str:
     return names.get(address, address)
 
 
+def moment(timestamp: int) -> str:
+    """A time on the chain, as a date and a time of day in UTC."""
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _files(task: JsonObject) -> str:
+    if task["files_kept_until"] is None:
+        return f"kept for {task['times']['keep'] / 86_400:g} days after it is settled"
+    return f"{'expired on' if task['files_expired'] else 'kept until'} {moment(task['files_kept_until'])}"
+
+
 def print_task(task: JsonObject) -> None:
     """Print a task's terms and state, and a line for each decided round."""
     names, token, deadline = keystore.names(), task["token"], task["deadline"]
@@ -27,7 +38,8 @@ def print_task(task: JsonObject) -> None:
             "task": f"{task['id']}: {task['title'] or '(IPFS cannot give its manifest)'}",
             "state": task["state"],
             "waiting for": task["waiting_for"],
-            "deadline": deadline and f"{datetime.fromtimestamp(deadline, UTC):%Y-%m-%d %H:%M:%S} UTC",
+            "deadline": deadline and moment(deadline),
+            "files": _files(task),
             "buyer": named(task["buyer"], names),
             "wants": task["wants"],
             "committee": f"{task['quorum']} of {', '.join(members)}",

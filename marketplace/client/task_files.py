@@ -1,6 +1,8 @@
 """A task's files on IPFS. Whatever is read is first checked against what the chain committed to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -67,7 +69,27 @@ class TaskFiles:
 
     def manifest(self, task: Task) -> Manifest:
         """The task's public description."""
-        return self._manifest(task.terms.manifest)
+        with self._explaining_expiry(task):
+            return self._manifest(task.terms.manifest)
+
+    def expired(self, task: Task) -> bool:
+        """Whether the task's `keep_time` is over, so that nobody need hold its files any longer."""
+        until = self.market.kept_until(task)
+        return until is not None and self.market.clock() > until
+
+    @contextmanager
+    def _explaining_expiry(self, task: Task) -> Iterator[None]:
+        """Say that a file is missing because it expired, if it did, so that no node gets the blame."""
+        try:
+            yield
+        except Missing:
+            if not self.expired(task):
+                raise
+            until = datetime.fromtimestamp(self.market.kept_until(task) or 0, UTC)
+            raise Missing(
+                f"the files of task {task.id} expired on {until:%Y-%m-%d %H:%M} UTC, at the end of its keep_time; "
+                "ask a party that fetched them in time for a copy"
+            ) from None
 
     def report(self, task: Task, candidate: ProposalWithVotes) -> Report:
         """A proposal's report, checked against the digest, best score and points on chain."""
@@ -89,7 +111,8 @@ class TaskFiles:
                 if is_outage(error):
                     raise
                 problem = error
-        raise Missing(f"no voter's copy of the {what} of task {task.id} can be read: {problem}")
+        with self._explaining_expiry(task):
+            raise Missing(f"no voter's copy of the {what} of task {task.id} can be read: {problem}")
 
     def _copy(self, task: Task, candidate: ProposalWithVotes, file: bytes) -> tuple[VoterFiles, Report]:
         raw = self._recall(file) or self.storage.get(file, COPY_BYTES_A_SEAT * (len(task.seats) + 1))

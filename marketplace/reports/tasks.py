@@ -81,6 +81,8 @@ def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
         "least_gain": terms.least_gain / SCORE_SCALE,
         "pays_from": from_chain_score(task.decisions[0].proposal.best + terms.least_gain) if task.decisions else None,
         "times": {name: getattr(terms, f"{name}_time") for name in ("enrol", "round", "decide", "keep")},
+        "files_kept_until": _if_readable(lambda: task_files.market.kept_until(task)),
+        "files_expired": _if_readable(lambda: task_files.expired(task)),
         "per_round": terms.per_round,
         "parameters": spec and spec.graph.parameters,
         "method": spec and spec.valuation.method,

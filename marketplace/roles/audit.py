@@ -73,7 +73,7 @@ def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fau
     try:
         reason = fault()
     except Missing as error:
-        if task_files.market.clock() > (task_files.market.kept_until(task) or float("inf")):
+        if task_files.expired(task):
             return Check(number, name, UNCHECKED, "its files are past the time for which they were to be kept")
         reason = str(error)
     except Unavailable as error:

@@ -14,6 +14,7 @@ from marketplace.cli.options import (
     open_task_files,
 )
 from marketplace.cli.output import json_option, print_json, print_table
+from marketplace.cli.serving import Monitoring, monitoring_options, serve, share_cores
 
 if TYPE_CHECKING:
     from marketplace.home.profile import Profile
@@ -66,6 +67,7 @@ def list_(profile: "Profile", as_json: bool) -> None:
     metavar="ADDRESS",
     help="Spread valuation over this Dask cluster. It sees the updates and validation rows.",
 )
+@monitoring_options
 @account_options
 def run(
     trust: tuple[str, ...],
@@ -74,13 +76,13 @@ def run(
     pay_to: str | None,
     device: str,
     scheduler: str | None,
+    monitoring: Monitoring,
     profile: "Profile",
 ) -> None:
     """Accept the tasks that name you, decide their rounds, settle them, and claim the fees.
 
     It registers first if need be. On a devnet, the devnet's own accounts are trusted by default.
     """
-    from marketplace.cli.serving import serve, share_cores
     from marketplace.roles.trust import Trust
 
     share_cores(profile)
@@ -94,4 +96,4 @@ def run(
     from trainer.base.devices import resolve
 
     conditions = Conditions(buyers, least_fee, max_bond)
-    serve(Aggregator(session, conditions, pay_to=pay_to, device=str(resolve(device)), scheduler=scheduler))
+    serve(Aggregator(session, conditions, pay_to=pay_to, device=str(resolve(device)), scheduler=scheduler), monitoring)

@@ -17,6 +17,7 @@ from marketplace.cli.options import (
 )
 from marketplace.cli.output import json_option, print_json, printable
 from marketplace.cli.reading import reading_options
+from marketplace.cli.serving import Monitoring, monitoring_options, serve
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -109,11 +110,19 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
 @click.option("--patience", type=click.IntRange(0, 5 * 86_400), default=3600, help="Seconds to wait for a station.")
 @pay_to_option
 @device_option
+@monitoring_options
 @account_options
 @reading_options
 @json_option
 def company(
-    number: int, data: Path, stations: tuple[str, ...], patience: int, reading: Any, as_json: bool, **selling: Any
+    number: int,
+    data: Path,
+    stations: tuple[str, ...],
+    patience: int,
+    reading: Any,
+    as_json: bool,
+    monitoring: Monitoring,
+    **selling: Any,
 ) -> None:
     """Join TASK, train with the other companies, fit a model with your stations, allot their part and claim yours.
 
@@ -121,7 +130,6 @@ def company(
     """
     from marketplace.cli import higas_display
     from marketplace.cli.selling import open_seller
-    from marketplace.cli.serving import serve
     from marketplace.higas.company.daemon import Company
     from marketplace.home import keystore
     from marketplace.reports.hierarchy import hierarchy, measured
@@ -129,8 +137,7 @@ def company(
     endpoints = _endpoints(stations)
     session, policy, device = open_seller((data,), reading=reading, **selling)
     daemon = Company(session, policy, number, endpoints, patience, device)
-    daemon.join()
-    serve(daemon)
+    serve(daemon, monitoring, first=daemon.join)
     session.catch_up()
     report, outcome = hierarchy(session.task_files, session.market.task(number)) or {}, daemon.store.outcome()
     report["companies"] = [own for own in report["companies"] if own["address"] == session.address]
@@ -165,21 +172,31 @@ def company(
     "--blur", type=click.FloatRange(0, 10), default=0, help="Noise to add to each column, in standard deviations."
 )
 @pay_to_option
+@monitoring_options
 @account_options
 @reading_options
-def station(number: int, data: Path, served: str, listen: str, profile: "Profile", reading: Any, **rest: Any) -> None:
+def station(
+    number: int,
+    data: Path,
+    served: str,
+    listen: str,
+    profile: "Profile",
+    reading: Any,
+    monitoring: Monitoring,
+    **rest: Any,
+) -> None:
     """Serve a company in TASK: fit under encryption, claim the reward, and sell live forecasts.
 
     It cashes its vouchers when it is stopped, and as soon as the company gives notice.
     """
-    from marketplace.cli.serving import serve
     from marketplace.higas.connection import Endpoint
     from marketplace.higas.station.daemon import Station
     from marketplace.home import keystore
     from trainer.data.source import Source
 
     source, endpoint = Source.from_options(data, reading), Endpoint.parse(listen)
-    serve(Station(open_session(profile), number, keystore.address_of(served), source, endpoint=endpoint, **rest))
+    daemon = Station(open_session(profile), number, keystore.address_of(served), source, endpoint=endpoint, **rest)
+    serve(daemon, monitoring)
 
 
 @higas.command()

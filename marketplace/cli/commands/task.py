@@ -251,6 +251,7 @@ def settle(number: int, profile: "Profile", as_json: bool) -> None:
 @json_option
 def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Profile", as_json: bool) -> None:
     """Write a task's best model as safetensors, with its recipe for `fedmarket predict`."""
+    from marketplace.cli.display import moment
     from marketplace.home.atomic_files import write_private
     from marketplace.protocol.terms import from_chain_score
     from marketplace.roles.buyer import delivery
@@ -269,8 +270,10 @@ def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Prof
     for path, content in files.items():
         write_private(path, content)
     score = from_chain_score(found.decisions[-1].proposal.best)
-    result = {"task": number, "model": str(out), "onnx": onnx and str(onnx), "score": score}
-    _say(as_json, result, f"Wrote {' and '.join(map(str, files))}: {model.spec.metric} {score:.4f}.")
+    until, expired = session.market.kept_until(found), session.task_files.expired(found)
+    kept = f" The task's files {'expired on' if expired else 'are kept until'} {moment(until)}." if until else ""
+    result = {"task": number, "model": str(out), "onnx": onnx and str(onnx), "score": score, "files_kept_until": until}
+    _say(as_json, result, f"Wrote {' and '.join(map(str, files))}: {model.spec.metric} {score:.4f}.{kept}")
 
 
 def _open(profile: "Profile", number: int) -> tuple["Session", "Task"]:

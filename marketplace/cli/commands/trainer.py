@@ -7,6 +7,7 @@ import click
 
 from marketplace.cli.options import Amount, account_options, device_option
 from marketplace.cli.reading import reading_options
+from marketplace.cli.serving import Monitoring, monitoring_options, serve
 
 
 @click.group()
@@ -21,18 +22,18 @@ def trainer() -> None:
 @click.option("--pay-to", metavar="ADDRESS", help="Where earnings go, if not to this account.")
 @click.option("--max-stake", type=Amount(), help="The largest stake to lock, in whole tokens; 0 if not set.")
 @device_option
+@monitoring_options
 @account_options
 @reading_options
-def run(paths: tuple[Path, ...], **options: Any) -> None:
+def run(paths: tuple[Path, ...], monitoring: Monitoring, **options: Any) -> None:
     """Join the tasks that fit your data and trust list, train, post, and claim the pay.
 
     A task's buyer and its whole committee must be trusted. On a devnet, the devnet's own accounts are by default.
     """
     from marketplace.cli.selling import open_seller
-    from marketplace.cli.serving import serve
 
     session, policy, device = open_seller(paths, **options)
 
     from marketplace.roles.seller.daemon import Seller
 
-    serve(Seller(session, policy, device=device))
+    serve(Seller(session, policy, device=device), monitoring)

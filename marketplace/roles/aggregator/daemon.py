@@ -62,9 +62,9 @@ class Aggregator(Daemon):
         with declining():
             verifier = self._voter(task).verifier
             check_goal(terms, verifier.state, verifier.spec.metric)
-            job = self.task_files.manifest(task).job
+            job, pin = self.task_files.manifest(task).job, self.task_files.pin_name(terms)
             for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (job, MAX_JOB_BYTES + envelope.OVERHEAD)):
-                self.task_files.put(terms, self.task_files.storage.get(file, limit))  # so that the buyer may go offline
+                self.task_files.storage.keep(file, limit, pin)  # so that the buyer may go offline
         self.session.send(self.market.contract("accept", terms, deposit=(terms.token, terms.bond)))
         log.info("task %d: accepted", task.id)
 

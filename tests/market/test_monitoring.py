@@ -29,7 +29,7 @@ def metrics(url):
 
 
 def listening(process):
-    return [each.laddr.ip for each in psutil.Process(process.pid).net_connections() if each.status == "LISTEN"]
+    return [each.laddr.ip for each in psutil.net_connections() if (each.pid, each.status) == (process.pid, "LISTEN")]
 
 
 def test_a_daemon_shows_its_tasks_and_turns_unhealthy_while_one_keeps_failing(trade):

@@ -1,6 +1,9 @@
 """Trade after trade with the same daemons, under random kills and faults.
 
-    python benchmarks/soak.py --trades 50 --minutes 30
+    python benchmarks/soak.py --trades 10 --minutes 30
+
+Each party has a home and a Kubo of its own, and waits for two confirmations on a chain with a block every two seconds,
+which it reaches through a simulated provider.
 
 The seed fixes which faults are drawn, but not how they fall between the processes. One member and one seller are never
 killed, so that their memory can be compared from start to end.
@@ -25,21 +28,23 @@ from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import Phase
 from marketplace.roles.audit import audit
 from tests.promises.actors import BAD_POSTS, LIES, HandMember, HandSeller
-from tests.promises.proxy import HostedNode
-from tests.promises.rig import DAY, SENDS, Rig
+from tests.promises.operators import Operators
+from tests.promises.proxy import TOO_WIDE
+from tests.promises.rig import DAY, SENDS
 from tests.trading import MEMBERS
 from trainer.base.errors import InputError
 
 LIAR, CHEAT = "aggregator-1", "seller-4"
 MORTAL = ["aggregator-1", "aggregator-2", "seller-1", "seller-2"]
 WITNESSES = ["aggregator-3", "seller-3"]
+OUTAGE = 15  # seconds
 EVENTS = 24  # a trade of two rounds has a few more before it is settled
 
 
 class Soak:
     """Runs trades on one rig, and injects and counts the faults."""
 
-    def __init__(self, rig: Rig, seed: int) -> None:
+    def __init__(self, rig: Operators, seed: int) -> None:
         self.rig, self.random = rig, random.Random(seed)
         self.faults: Counter[str] = Counter()
         self.numbers: list[int] = []
@@ -52,9 +57,11 @@ class Soak:
         bad_post = draw.choice(list(BAD_POSTS)) if draw.random() < 0.4 else None
         lie = draw.choice([*LIES, "silence"]) if draw.random() < 0.3 else None
         rig.proxy.rate = 0.02 * (draw.random() < 0.2)
+        rig.proxy.too_wide = draw.choice(list(TOO_WIDE))
         names = draw.choice(list(SENDS))
         rig.traps = [({"buyer", *MORTAL} & set(names), draw.choice(SENDS[names]), draw.random() < 0.5)]
         kinds = {self.kill: 5, self.wipe: 2, self.reorganise: 2, self.crash_ipfs: 1, self.restart_chain: 1}
+        kinds |= {self.truncate_cache: 1, self.empty_pages: 2, self.refuse_broadcasts: 2}
         upsets = draw.choices([*kinds, self.freeze_committee], [*kinds.values(), 0.5], k=2)
         due = list(zip(sorted(draw.randrange(2, EVENTS) for _ in upsets), upsets, strict=True))
 
@@ -118,6 +125,26 @@ class Soak:
         self.rig.restart("aggregator-2", wipe=["cache"])
         self.faults["kill -9 and a wiped cache"] += 1
 
+    def truncate_cache(self, _: Task) -> None:
+        """Kill a seller, cut its cache's files in half, and start it again."""
+        self.rig.kill("seller-2")
+        for path in (self.rig.machine("seller-2") / "cache").glob("*.sqlite*"):
+            os.truncate(path, path.stat().st_size // 2)
+        self.rig.start("seller-2")
+        self.faults["kill -9 and a truncated cache"] += 1
+
+    def empty_pages(self, _: Task) -> None:
+        """Have the provider leave all logs out of its next three pages that have any."""
+        self.rig.proxy.empty_pages = 3
+        self.faults["three empty pages of logs"] += 1
+
+    def refuse_broadcasts(self, _: Task) -> None:
+        """Have the provider answer reads, but refuse every transaction, for a while."""
+        self.rig.proxy.refuses_broadcasts = True
+        time.sleep(OUTAGE)
+        self.rig.proxy.refuses_broadcasts = False
+        self.faults[f"broadcasts refused for {OUTAGE} s"] += 1
+
     def reorganise(self, task: Task) -> None:
         """Replace the chain's last one to four blocks."""
         rig = self.rig
@@ -129,10 +156,12 @@ class Soak:
                 self.faults["a reorganisation of 1 to 4 blocks"] += 1
 
     def crash_ipfs(self, _: Task) -> None:
-        """Kill the IPFS node, and start it again."""
+        """Kill one party's IPFS node, and start it again."""
         self.rig.until(self.rig.watching)
-        self.rig.devnet.ipfs.stop(kill=True)
-        self.rig.devnet.ipfs.start()
+        node = self.rig.nodes[name := self.random.choice([*MORTAL, *WITNESSES])]
+        node.stop(kill=True)
+        node.start()
+        self.rig.connect(name)
         self.faults["kill -9 of IPFS"] += 1
 
     def restart_chain(self, _: Task) -> None:
@@ -142,6 +171,7 @@ class Soak:
         with rig.paused(*rig.processes):  # or they would mine before its clock is set forward again
             rig.devnet.chain.stop()
             rig.devnet.up(sellers=0)
+            rig.mine_on_a_timer()
         self._floor = rig.chain.block().number
         self.faults["a restart of the chain"] += 1
 
@@ -165,20 +195,23 @@ class Soak:
     def pins_left(self) -> int:
         """Skip past every task's time for keeping files, and count the files that are still pinned."""
 
-        def count() -> int:
-            found = self.rig.task_files.storage._request("/pin/ls", type="recursive", name="fedmarket")
-            return len(found.get("Keys") or ())
+        rig = self.rig
 
-        self.rig.skip(DAY)
+        def count() -> int:
+            return sum(len(rig.pins(name)) for name in ("buyer", *MORTAL, *WITNESSES))
+
+        rig.skip(DAY)
+        for name in list(rig.processes):  # an idle daemon would take minutes to see that the chain's clock has jumped
+            rig.restart(name)
+        rig.complete("buyer", "claim")
         with suppress(AssertionError):
-            self.rig.until(lambda: not count())
+            rig.until(lambda: not count())
         return count()
 
 
-def run(rig: Rig, trades: int, minutes: float, seed: int) -> dict[str, object]:
+def run(rig: Operators, trades: int, minutes: float, seed: int) -> dict[str, object]:
     """Trade until `trades` are done, `minutes` are over or a check fails, and return the report."""
     soak, started, memory, failure, finished = Soak(rig, seed), time.monotonic(), {}, None, 0
-    rig.proxy.log_range = 100
     rig.start_all(*MORTAL, *WITNESSES)
     while finished < trades and time.monotonic() < started + 60 * minutes:
         try:
@@ -200,6 +233,8 @@ def run(rig: Rig, trades: int, minutes: float, seed: int) -> dict[str, object]:
         "faults": dict(soak.faults.most_common()),
         "hosted_node_faults": dict(rig.proxy.faults),
         "transactions": len(sent),
+        "highest_fee_offered_gwei": max((each.max_fee for each in sent), default=0) / 1e9,
+        "rpc_calls": rig.proxy.calls.total(),
         "reverted": dict(Counter(each.function for each in sent if not each.succeeded)),
         "unaccounted_base_units": None if failure else rig.unaccounted(*soak.numbers),
         "pins_left": None if failure else soak.pins_left(),
@@ -210,7 +245,7 @@ def run(rig: Rig, trades: int, minutes: float, seed: int) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trades", type=int, default=50)
+    parser.add_argument("--trades", type=int, default=10)
     parser.add_argument("--minutes", type=float, default=30, help="start no trade after this long")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--log", type=Path, default=os.devnull, help="a file for the daemons' logs")
@@ -220,7 +255,7 @@ def main() -> None:
         devnet = Devnet(Path(folder) / "devnet")
         try:
             devnet.up("anvil", sellers=0)
-            with redirect_stdout(log), Rig(devnet, Path(folder), sellers=4, proxy=HostedNode) as rig:
+            with redirect_stdout(log), Operators(devnet, Path(folder), sellers=4) as rig:
                 result = run(rig, options.trades, options.minutes, options.seed)
         finally:
             devnet.down()

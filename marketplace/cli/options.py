@@ -20,7 +20,10 @@ NETWORK: dict[str, dict[str, Any]] = {
     "ipfs": {"metavar": "URL", "help": "The API of your IPFS node."},
     "market": {"metavar": "ADDRESS", "help": "The market's contract."},
     "chain_id": {"type": int, "metavar": "N", "help": "Refuse a node that serves another chain."},
-    "confirmations": {"type": int, "metavar": "N", "help": "Blocks to wait before an event counts as final."},
+    "confirmations": {
+        "metavar": "WAIT",
+        "help": "When an event counts: after blocks (2), seconds (30s), or when safe.",
+    },
 }
 SIGNING: dict[str, dict[str, Any]] = {
     "account": {"metavar": "NAME", "help": "The account to use; see `fedmarket account list`."},

@@ -1,25 +1,26 @@
 """A local copy of a market's confirmed events, so that no command reads the chain's history twice.
 
-It is a cache that every process of one home shares. Deleting it loses nothing.
+It is a cache that every process of one home shares. It follows the chain from the block at which it was first used.
+Earlier blocks, and those of a long absence, are noted as gaps and read only when a query needs the whole market.
 """
 
-import json
+import math
 import os
-import sqlite3
-import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-from marketplace.ethereum.abi import Contract, interface
-from marketplace.ethereum.chain import Block, Chain
+from marketplace.client.cache import Cache
+from marketplace.client.logs import Log, LogSource
+from marketplace.ethereum import finality
+from marketplace.ethereum.chain import Block
 from marketplace.protocol.task_state import Event
 
-VERSION = 1
+VERSION = 2  # version 1 had no gaps
+LONG_ABSENCE_SECONDS, LONG_ABSENCE_BLOCKS = 60, 10
 KEPT_TIPS = 512  # block hashes kept to rewind to; after a deeper reorganisation the index is rebuilt
 TABLES = """
     CREATE TABLE IF NOT EXISTS events (
@@ -32,21 +33,28 @@ TABLES = """
     CREATE TABLE IF NOT EXISTS tips (number INTEGER PRIMARY KEY, hash TEXT, timestamp INT, base_fee INT);
     CREATE TABLE IF NOT EXISTS done (daemon TEXT, task INT, block INT, PRIMARY KEY (daemon, task));
     CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, content BLOB);
+    CREATE TABLE IF NOT EXISTS gaps (first INT, last INT, skipped_by TEXT);
+"""
+# Events are numbered from the time at which the file was made, so that a rebuilt index repeats no revision.
+FIRST_ID = """
+    INSERT INTO sqlite_sequence SELECT 'events', strftime('%s') * 1000000
+    WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence);
 """
 
 
 class EventIndex:
     """The events of a market and its pay channel in SQLite, with a cache for values derived from them."""
 
-    def __init__(self, chain: Chain, market: Contract, channel: Contract, first_block: int, path: Path) -> None:
-        self._chain, self._market, self._first_block = chain, market, first_block
-        self._contracts = {contract.address.lower(): contract.name for contract in (market, channel)}
-        self._lock = threading.RLock()
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    def __init__(self, source: LogSource, path: Path) -> None:
+        self._source, self._chain = source, source.chain
+        earlier, current = (Path(f"{path}.v{version}.sqlite") for version in (1, VERSION))
+        self._cache = Cache(current, TABLES + FIRST_ID, earlier=earlier)
+        self._rows = self._cache.rows
         self._polled = Path(f"{path}.polled").open("a")  # noqa: SIM115 (kept open, to work even once deleted)
         weakref.finalize(self, self._polled.close)
-        self._db = sqlite3.connect(f"{path}.v{VERSION}.sqlite", 60, isolation_level=None, check_same_thread=False)
-        self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {TABLES}")
+        deployed_in = self._chain.call(source.market("DEPLOYED_IN"))
+        known = self.recall(name := f"height/{deployed_in}")
+        self.first_block = int(known or self.remember(name, b"%d" % self._chain.height_of(deployed_in)))
 
     @property
     def tip(self) -> Block | None:
@@ -59,37 +67,87 @@ class EventIndex:
         """Seconds since any process last caught up."""
         return abs(time.time() - os.fstat(self._polled.fileno()).st_mtime)
 
-    def sync(self, confirmations: int) -> Block:
-        """Fetch the events of blocks with enough confirmations, undo any that were reorganised, and return the head."""
+    def sync(self, skip_as: str | None = None) -> Block:
+        """Fetch the events of newly confirmed blocks, undo any that were reorganised, and return the chain's head.
+
+        With `skip_as`, the blocks of a long absence are left as a gap under that name.
+        """
         while True:
             tip, head = self.tip, self._chain.block()
-            last = max(head.number - confirmations, self._first_block)
-            went_back = (
-                tip and head.number < tip.number and self._chain.profile.devnet
-            )  # elsewhere a lower head is only lag
+            went_back = tip and head.number < tip.number and self._chain.profile.devnet  # elsewhere that is only lag
             if went_back or (tip and head.number == tip.number and head.hash != tip.hash):
                 self.rewind(head.number)
-            elif (tip and last <= tip.number) or self._extend(tip, last):
+                continue
+            last = max(finality.last_confirmed(self._chain, head, tip), self.first_block)
+            absent = tip and self.age > LONG_ABSENCE_SECONDS and last > tip.number + LONG_ABSENCE_BLOCKS
+            if tip is None or (absent and skip_as is not None):
+                done = self._advance(tip, self._chain.block(last), None, (tip and skip_as) or "")
+            else:
+                done = last <= tip.number or self._extend(tip, last)
+            if done:
                 os.utime(self._polled.fileno())
                 return head
+
+    def fill_gaps(self, unless_skipped_by: str | None = None) -> None:
+        """Read the blocks that the index has left out, as far as the node still has their logs."""
+        query = "SELECT first, last FROM gaps WHERE last >= ? AND skipped_by IS NOT ? ORDER BY first"
+        for first, last in self._rows(query, self._chain.pruned_before, unless_skipped_by):
+            for end, logs in self._source.pages(first, last):
+                with self._cache.transaction("IMMEDIATE"):
+                    if not (tip := self.tip) or tip.number < end.number:  # it was rewound meanwhile
+                        return
+                    self._add(logs)
+                    self._close_gap(max(first, self._chain.pruned_before), end.number)
+
+    def read_again(self, first: int, last: int) -> None:
+        """Fetch a range of blocks once more, as a node may have left logs out of it."""
+        self._rows("INSERT INTO gaps SELECT ?, min(?, max(number)), '' FROM tips", first, last)
+        self.fill_gaps()
+
+    def has_gap_after(self, block: int) -> bool:
+        """Whether any later block has been left out."""
+        return bool(self._rows("SELECT 1 FROM gaps WHERE last > ?", block))
+
+    def store(self, logs: Sequence[Log], tip: Block) -> int | None:
+        """Make `logs` all of one task's, or add one aggregator's, and return the task's revision.
+
+        They are as of `tip`. If the index has been rewound since, or has later events of the task, it returns None.
+        """
+        task = logs[0].task
+        with self._cache.transaction("IMMEDIATE"):
+            if not self._rows("SELECT 1 FROM tips WHERE hash = ?", tip.hash):
+                return None
+            if task and [log for log in self.logs(task) if log.block <= tip.number] != list(logs):
+                for table in ("events", "payees"):
+                    self._rows(f"DELETE FROM {table} WHERE task = ? AND block <= ?", task, tip.number)
+            self._add(logs)
+            later = self._rows("SELECT 1 FROM events WHERE task = ? AND block > ?", task, tip.number)
+            return self.revision(task) if task and not later else None
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Make all reads in the `with` block see the same snapshot, whatever other processes add."""
-        with self._transaction("DEFERRED"):
+        with self._cache.transaction("DEFERRED"):
             yield
 
-    def events(self, task: int) -> list[Event]:
-        """All of a task's events, oldest first."""
-        return self._events("task = ?", task)
+    def logs(self, task: int) -> list[Log]:
+        """The logs that the index holds of a task, oldest first. Some may be missing."""
+        return self._logs("task = ?", task)
 
-    def events_by(self, account: str, name: str) -> list[Event]:
-        """The events of this name that an account caused, oldest first."""
-        return self._events("account = ? AND name = ?", account, name)
+    def events_by(self, account: str, name: str, *, fill: bool = True) -> list[Event]:
+        """The events of this name that an account caused, oldest first. Without `fill`, gaps are left unread."""
+        if fill:
+            self.fill_gaps()
+        return [log.event for log in self._logs("account = ? AND name = ?", account, name)]
 
     def registrations(self) -> list[Event]:
         """Every aggregator's `Registered` events, oldest first."""
-        return self._events("name = 'Registered'")
+        self.fill_gaps()
+        return [log.event for log in self._logs("name = 'Registered'")]
+
+    def publications(self) -> dict[int, int]:
+        """The block in which each task was published, of those that the index holds. Gaps are left unread."""
+        return dict(self._rows("SELECT task, block FROM events WHERE name = 'Published' ORDER BY task"))
 
     def names_since(self, task: int, revision: int) -> set[str]:
         """The names of the events that a task has had since an earlier `revision`."""
@@ -105,20 +163,24 @@ class EventIndex:
 
     def count(self) -> int:
         """How many tasks have been published. They are numbered from 1."""
+        self.fill_gaps()
         return self._rows("SELECT coalesce(max(task), 0) FROM events WHERE name = 'Published'")[0][0]
 
     def unclosed(self) -> list[int]:
         """The tasks that are neither settled nor cancelled."""
+        self.fill_gaps()
         return self._numbers(
             "SELECT task FROM events WHERE name = 'Published' EXCEPT SELECT task FROM events WHERE name = 'PoolOpened'"
         )
 
     def tasks_with(self, event: str) -> list[int]:
         """The tasks that have had an event of this name."""
+        self.fill_gaps()
         return self._numbers("SELECT DISTINCT task FROM events WHERE name = ?", event)
 
     def tasks_of(self, account: str) -> list[int]:
         """The tasks that the account published, joined, accepted or is paid by."""
+        self.fill_gaps()
         return self._numbers(
             "SELECT task FROM events WHERE account = ?1 AND name IN ('Published', 'Joined', 'Accepted') "
             "UNION SELECT task FROM payees WHERE account = ?1",
@@ -128,7 +190,8 @@ class EventIndex:
     def pending(self, daemon: str, account: str, enrolment: str) -> list[int]:
         """The tasks that a daemon must watch: those not yet opened, and those that `account` has enrolled in.
 
-        `enrolment` is the name of the event that shows it. Tasks passed to `mark_done` are left out.
+        `enrolment` is the name of the event that shows it. Tasks passed to `mark_done` are left out, and gaps are
+        left unread.
         """
         return self._numbers(
             "SELECT task FROM events WHERE name = 'Published' "
@@ -152,73 +215,82 @@ class EventIndex:
 
         It outlasts reorganisations, so the name or the reader must allow for them.
         """
-        self._rows("REPLACE INTO facts VALUES (?, ?)", name, content)
+        with suppress(OSError):  # the caller can go on without a cache
+            self._rows("REPLACE INTO facts VALUES (?, ?)", name, content)
         return content
-
-    def _extend(self, tip: Block | None, last: int) -> bool:
-        """Add the events after `tip` up to block `last`.
-
-        False if the tip changed meanwhile, so the caller must retry.
-        """
-        first = tip.number + 1 if tip else self._first_block
-        for end, logs in self._chain.logs({"address": list(self._contracts)}, first, last):
-            if tip and self._chain.block(tip.number).hash != tip.hash:
-                self.rewind(tip.number)
-                return False
-            with self._transaction("IMMEDIATE"):
-                if self.tip != tip:  # another process was quicker
-                    return False
-                for log in logs:
-                    self._add(log)
-                self._db.execute("INSERT INTO tips VALUES (?, ?, ?, ?)", end)
-                self._db.execute(
-                    "DELETE FROM tips WHERE number < (SELECT number FROM tips ORDER BY number DESC LIMIT 1 OFFSET ?)",
-                    (KEPT_TIPS,),
-                )
-            tip = end
-        return True
-
-    def _add(self, log: Mapping[str, Any]) -> None:
-        stored = json.dumps([self._contracts[log["address"].lower()], log["topics"], log["data"]])
-        name, args = _decode(stored)
-        ours = args.get("opener") == self._market.address  # only the market's pools are numbered by task
-        task = args["pool"] if ours else args.get("task")
-        account = args["terms"][0] if name == "Published" else args.get("seller") or args.get("member")
-        block = int(log["blockNumber"], 16)
-        row = (block, log["transactionHash"], task, name, account or args.get("aggregator"), stored)
-        self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
-        if name == "Joined":
-            self._db.execute("INSERT OR IGNORE INTO payees VALUES (?, ?, ?)", (args["payee"], task, block))
 
     def rewind(self, highest: int) -> None:
         """Go back to the last block, at or below `highest`, that the chain still has."""
         tips = self._rows("SELECT number, hash FROM tips WHERE number <= ? ORDER BY number DESC", highest)
-        kept = next((number for number, known in tips if self._chain.block(number).hash == known), -1)
-        with self._transaction("IMMEDIATE"):
-            self._db.execute("DELETE FROM tips WHERE number > ?", (kept,))
+        kept = next((number for number, known in tips if self._chain.has_block(number, known)), -1)
+        with self._cache.transaction("IMMEDIATE"):
+            self._rows("DELETE FROM tips WHERE number > ?", kept)
             for table in ("events", "payees", "done"):
-                self._db.execute(f"DELETE FROM {table} WHERE block > ?", (kept,))
+                self._rows(f"DELETE FROM {table} WHERE block > ?", kept)
+            self._close_gap(kept + 1, math.inf)
 
-    @contextmanager
-    def _transaction(self, kind: str) -> Iterator[None]:
-        with self._lock, self._db:
-            self._db.execute(f"BEGIN {kind}")
-            yield
+    def _extend(self, tip: Block, last: int) -> bool:
+        """Add the events after `tip` up to block `last`. False if the tip changed meanwhile."""
+        for end, logs in self._source.pages(tip.number + 1, last):
+            if not self._advance(tip, end, logs):
+                return False
+            tip = end
+        return True
 
-    def _events(self, condition: str, *values: object) -> list[Event]:
-        rows = self._rows(f"SELECT log, block, tx FROM events WHERE {condition} ORDER BY id", *values)
-        return [Event(*_decode(log), block, transaction) for log, block, transaction in rows]
+    def _advance(self, tip: Block | None, end: Block, logs: Sequence[Log] | None, skipped_by: str = "") -> bool:
+        """Move the tip to `end`, adding the logs in between, or with None a gap. False if the tip changed meanwhile."""
+        if tip and not self._chain.has_block(tip.number, tip.hash):
+            self.rewind(tip.number)
+            return False
+        first = tip.number + 1 if tip else self.first_block
+        unread = end.number if logs is None else self._chain.pruned_before - 1
+        with self._cache.transaction("IMMEDIATE"):
+            if self.tip != tip:  # another process was quicker
+                return False
+            self._add(logs or ())
+            widen = "UPDATE gaps SET last = ? WHERE last = ? AND skipped_by = ?"
+            if unread >= first:
+                self._rows(widen, unread, first - 1, skipped_by)
+                self._rows("INSERT INTO gaps SELECT ?, ?, ? WHERE changes() = 0", first, unread, skipped_by)
+            self._rows("INSERT INTO tips VALUES (?, ?, ?, ?)", end.number, end.hash, end.timestamp, end.base_fee)
+            oldest = "SELECT number FROM tips ORDER BY number DESC LIMIT 1 OFFSET ?"
+            self._rows(f"DELETE FROM tips WHERE number < ({oldest})", KEPT_TIPS)
+        return True
+
+    def _close_gap(self, first: int, last: float) -> None:
+        """Take blocks `first` to `last` out of the gaps, keeping what lies on either side."""
+        overlapping = "first <= ? AND last >= ?"
+        gaps = self._rows(f"SELECT first, last, skipped_by FROM gaps WHERE {overlapping}", last, first)
+        self._rows(f"DELETE FROM gaps WHERE {overlapping}", last, first)
+        for start, end, skipped_by in gaps:
+            for rest in ((start, first - 1), (last + 1, end)):
+                if rest[0] <= rest[1]:
+                    self._rows("INSERT INTO gaps VALUES (?, ?, ?)", *rest, skipped_by)
+
+    def _add(self, logs: Sequence[Log]) -> None:
+        """Insert logs. What a block holds of one task, or of one aggregator, is stored whole or replaced whole."""
+
+        def unit(log: Log) -> tuple[int, int, str]:
+            return log.block, log.task or 0, log.event.args.get("aggregator", "")
+
+        for (block, task, aggregator), group in groupby(sorted(logs, key=unit), key=unit):
+            where = "block = ? AND " + ("task = ?" if task else "account = ? AND name = 'Registered'")
+            held = self._rows(f"SELECT id FROM events WHERE {where}", block, task or aggregator)
+            if len(found := list(group)) > len(held):
+                self._rows(f"DELETE FROM events WHERE {where}", block, task or aggregator)
+                for log in found:
+                    self._insert(log)
+
+    def _insert(self, log: Log) -> None:
+        name, args, block, transaction = log.event
+        row = (block, transaction, log.task, name, log.account, log.content)
+        self._rows("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
+        if name == "Joined":
+            self._rows("INSERT OR IGNORE INTO payees VALUES (?, ?, ?)", args["payee"], log.task, block)
+
+    def _logs(self, condition: str, *values: object) -> list[Log]:
+        query = f"SELECT block, tx, log FROM events WHERE {condition} ORDER BY block, id"
+        return [Log(*row) for row in self._rows(query, *values)]
 
     def _numbers(self, query: str, *values: object) -> list[int]:
         return sorted(row[0] for row in self._rows(query, *values))
-
-    def _rows(self, query: str, *values: object) -> Sequence[Any]:
-        with self._lock:
-            return self._db.execute(query, values).fetchall()
-
-
-@lru_cache(maxsize=4096)
-def _decode(stored: str) -> tuple[str, dict[str, Any]]:
-    contract, topics, data = json.loads(stored)
-    words, abi = [bytes.fromhex(topic[2:]) for topic in topics], interface(contract)
-    return str(abi.name_of("event", words[0])), abi.event(words, bytes.fromhex(data[2:]))

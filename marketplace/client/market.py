@@ -1,32 +1,25 @@
 """Reading a deployed market."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache
 
 from marketplace.client.event_index import EventIndex
+from marketplace.client.logs import LogSource
+from marketplace.client.task_reader import TaskReader
+from marketplace.client.task_records import TaskRecords
+from marketplace.ethereum import finality
 from marketplace.ethereum.abi import Contract
-from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain, NodeError
+from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain, NodeError, Pruned
 from marketplace.ethereum.tokens import Token
-from marketplace.protocol.errors import Refused, Unavailable
+from marketplace.protocol.errors import MissingHistory, Refused
 from marketplace.protocol.task_state import Task
-from marketplace.protocol.terms import Progress
 from trainer.base.errors import InputError
 
+log = logging.getLogger("fedmarket")
+
 CONTRACT_VERSION = 1
-CONFIRMATIONS = 2  # unless the profile says otherwise, or the chain is one for development
-REORGANISED = "the chain is being reorganised; try again"
-ATTEMPTS = 4  # at reading a task
-
-
-class _Inconsistent(Unavailable):
-    """The events of a task do not add up to the state that the contract reports."""
-
-    def __init__(self, number: int, published_in: int) -> None:
-        super().__init__(f"the node's logs and state disagree on task {number}; try again, or use another --rpc")
-        self.published_in = published_in
 
 
 class Market:
@@ -46,25 +39,53 @@ class Market:
             ) from None
         if version != CONTRACT_VERSION:
             raise InputError(f"the market at {self.address} is of version {version}; upgrade fedmarket")
-        given = chain.profile.confirmations
-        self.confirmations = given if given is not None else 0 if self.development else CONFIRMATIONS
-        self.name = f"{chain.id}-{chain.block(0).hash[2:14]}-{self.address}"  # development chains share ids
-        path = chain.folder / "cache" / f"{self.name}-{self.confirmations}"
-        self.index = EventIndex(chain, self.contract, self.channel, chain.call(self.contract("DEPLOYED_IN")), path)
-        self._snapshot = lru_cache(maxsize=64)(self._read)
-        self._head = self.index.sync(self.confirmations)
+        self.name = f"{chain.identity}-{self.address}"
+        source = LogSource(chain, self.contract, self.channel)
+        self.index = EventIndex(source, chain.folder / "cache" / f"{self.name}-{finality.wait_of(chain)}")
+        self.reader = TaskReader(source, self.index, TaskRecords(chain.folder / "state" / "tasks" / self.name))
+        self._surveyed: set[int] = set()  # the missing tasks that `survey` has looked for
+        self._warned: set[int] = set()
+        self._head = self.index.sync(skip_as="")
         self._head_seen = time.monotonic()
 
-    def sync(self) -> Block:
-        """Bring the event index up to date, and return the chain's head."""
-        return self._saw(self.index.sync(self.confirmations))
+    def sync(self, skip_as: str | None = None) -> Block:
+        """Bring the event index up to date, and return the chain's head. `skip_as` is as in `EventIndex.sync`."""
+        return self._saw(self.index.sync(skip_as))
 
-    def refresh(self, max_age: float) -> Block:
+    def refresh(self, max_age: float, skip_as: str | None = None) -> Block:
         """Return the last confirmed block, syncing first unless a process of this home has within `max_age` seconds."""
-        if self.index.age >= max_age:
-            self.sync()
-        tip = self._tip()
+        if self.index.age >= max_age or self.index.tip is None:
+            self.sync(skip_as)
+        tip = self.reader.tip()
         return self._saw(tip) if tip.number > self._head.number else tip
+
+    def count(self, *, confirmed: bool = True) -> int:
+        """How many tasks the contract has, at the last confirmed block or else at the latest. It reads no logs."""
+        try:
+            return (
+                int(self.chain.call(self.contract("nextTask"), self.reader.tip().number if confirmed else "latest")) - 1
+            )
+        except Refused:  # the market's deployment is not confirmed yet
+            return 0
+
+    def survey(self, unless_skipped_by: str | None = None) -> list[int]:
+        """Bring all of the market's tasks into the index, and return those whose publication cannot be found.
+
+        Where the contract counts a task that the index lacks, the blocks between its neighbours are read again.
+        """
+        self.index.fill_gaps(unless_skipped_by)
+        count, known = self.count(), self.index.publications()
+        missing = {number for number in range(1, count + 1) if number not in known} - self._surveyed
+        for number in missing.intersection(self.reader.records.numbers()):
+            with suppress(MissingHistory):
+                self.task(number)
+        before, first = 0, self.index.first_block
+        for number, block in [*self.index.publications().items(), (count + 1, self.reader.tip().number)]:
+            if missing.intersection(range(before + 1, number)) and block >= self.chain.pruned_before:
+                self.index.read_again(first, block)
+            before, first = number, block
+        self._surveyed |= missing
+        return sorted(set(range(1, count + 1)).difference(self.index.publications()))
 
     def clock(self) -> float:
         """The time that a block would bear if it were mined now."""
@@ -85,32 +106,32 @@ class Market:
 
     def wait_for(self, block: int) -> None:
         """Return once a block is confirmed."""
-        self.wait_until(lambda: self._head.number >= block + self.confirmations and self._tip().number >= block)
+        self.wait_until(lambda: self.reader.tip().number >= block)
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         """Keep syncing until `condition()` is true."""
         while not (self.sync() and condition()):
-            time.sleep(0.05 if self.development else 2)
+            time.sleep(0.05 if self.chain.instant else 1)
 
     def task(self, number: int) -> Task:
         """The task with this number. Raises InputError if there is none."""
-        for attempt in range(ATTEMPTS - 1):
-            try:
-                return self._task(number)
-            except _Inconsistent as error:
-                time.sleep(0.1)  # a node's logs and state can be out of step while it takes in a block
-                if attempt == ATTEMPTS - 2:  # the node left out an event, so fetch all of the task's again
-                    self.index.rewind(error.published_in)
-                self.sync()
-        return self._task(number)
+        try:
+            return self.reader.task(number)
+        except (NodeError, MissingHistory):
+            # A node's logs and state can be out of step while it takes in a block, and it keeps only recent state.
+            time.sleep(0.1)
+            self.sync()
+            return self.reader.task(number)
 
-    def _task(self, number: int) -> Task:
-        with self.index.frozen():
-            revision = self.index.revision(number) if 0 < number < 2**63 else None
-            if revision is None:
-                raise InputError(f"this market has no task {number}; see `fedmarket task list`")
-            tip = self._tip()
-        return replace(self._snapshot(number, revision), now=tip.timestamp)
+    def readable(self, numbers: Iterable[int]) -> Iterator[Task]:
+        """The tasks with these numbers. One whose logs are lost is left out, with a warning."""
+        for number in numbers:
+            try:
+                yield self.task(number)
+            except MissingHistory as error:
+                if number not in self._warned:
+                    self._warned.add(number)
+                    log.warning("%s", error)
 
     def token(self, task: Task) -> Token:
         """The token that a task pays in."""
@@ -118,52 +139,31 @@ class Market:
 
     def key_of(self, aggregator: str) -> bytes | None:
         """The public key that an aggregator last registered for its files, or None."""
-        registered = self.index.events_by(aggregator, "Registered")
-        return registered[-1].args["key"] if registered else None
+        return self.reader.key_of(aggregator)
 
     def committee_keys(self, task: Task) -> list[bytes]:
-        """The registered public keys of a task's committee."""
-        return [key for member in task.terms.committee if (key := self.key_of(member))]
+        """The registered public keys of a task's committee. Raises MissingHistory if fewer than a quorum are known."""
+        keys = list(self.reader.committee_keys(task).values())
+        if len(keys) < task.terms.quorum:
+            raise MissingHistory(
+                f"the node has no logs of the keys that task {task.id}'s committee registered; use another --rpc"
+            )
+        return keys
 
     def kept_until(self, task: Task) -> int | None:
         """The time until which a closed task's files must stay pinned. None if it is not closed."""
         if task.closed_in is None:
             return None
         name = f"time/{task.closed_in}/{task.events[-1].transaction}"
-        closed = self.index.recall(name) or self.index.remember(
-            name, b"%d" % self.chain.block(task.closed_in).timestamp
-        )
+        if (closed := self.index.recall(name)) is None:
+            try:
+                block = self.chain.block(task.closed_in)
+            except Pruned:  # files are then kept too long, and never too briefly
+                block = self.reader.tip()
+            closed = self.index.remember(name, b"%d" % block.timestamp)
         return int(closed) + task.terms.keep_time
 
     def _saw(self, head: Block) -> Block:
         if head != self._head:
             self._head, self._head_seen = head, time.monotonic()
         return head
-
-    def _tip(self) -> Block:
-        if (tip := self.index.tip) is None:
-            raise Unavailable(REORGANISED)
-        return tip
-
-    def _read(self, number: int, revision: int) -> Task:
-        """Build a task from its events, and check them against the contract's state the first time."""
-        name, call = f"progress/{revision}", self.contract("progressOf", number)
-        with self.index.frozen():
-            tip, stored = self._tip(), self.index.recall(name)
-            events = self.index.events(number)
-            moved = self.index.revision(number) != revision
-        if moved:
-            return self._task(number)
-        reply = stored or bytes.fromhex(
-            self.chain.rpc("eth_call", {"to": call.to, "data": "0x" + call.data.hex()}, hex(tip.number))[2:]
-        )
-        task = Task.from_events(events, Progress(*call.decode(reply)), tip.timestamp)
-        if stored is None:
-            progress = task.progress
-            counts = (task.round.number, len(task.round.posts), len(task.seats), len(task.members))
-            if self.chain.block(tip.number).hash != tip.hash:
-                raise Unavailable(REORGANISED)
-            if counts != (progress.round, progress.posted, progress.seats, progress.members):
-                raise _Inconsistent(number, events[0].block)
-            self.index.remember(name, reply)
-        return task

@@ -21,6 +21,7 @@ class Session:
         self.task_files, self.market = task_files, task_files.market
         self.account, self.address = account, account.address
         self.wallet = Wallet(self.market.chain, account)
+        self.market.reader.accounts.add(self.address)
         self.key = bytes(account.box_key.public_key)
         self.sent, self.landed = 0, 0  # how many calls have landed, and the block of the last
 

@@ -1,5 +1,6 @@
 """What the pages read. No slow node and no lost file holds a page up: the late part is None until it arrives."""
 
+import math
 import time
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -18,6 +19,7 @@ from marketplace.reports.state_counts import StateCounts, state_counts
 
 T = TypeVar("T")
 RETRY = 10  # seconds until what failed is tried again
+AUDIT = 120  # seconds between checks of the index against the contract's state
 STALE = 20  # seconds without an answer from the node, after which pages say so
 POLL = 4  # seconds between questions to a node that is not one for development, however many pages are open
 
@@ -30,6 +32,9 @@ class Monitor:
         self._readings, self._downloads = BackgroundCache(), BackgroundCache()
         self.task_files, self._blocking_files = _NonBlockingTaskFiles(market, self._downloads), TaskFiles(market)
         self.block = market.refresh(POLL)
+        market.survey()
+        market.reader.recheck_after = math.inf  # `refresh` checks in the background, so that no page waits for it
+        self._audited_at = -math.inf
         self.outage: str | None = None
 
     def refresh(self) -> None:
@@ -39,7 +44,11 @@ class Monitor:
         def catch_up() -> None:
             try:
                 self.block, self.outage = self.market.refresh(age), None
-            except Unavailable as error:
+                if time.monotonic() > self._audited_at + AUDIT:
+                    self.market.survey()
+                    self.market.reader.recheck(self.market.index.unclosed())
+                    self._audited_at = time.monotonic()
+            except (Unavailable, OSError) as error:
                 self.outage = str(error)
 
         self._readings.result("block", time.monotonic(), catch_up)

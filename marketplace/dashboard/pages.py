@@ -36,11 +36,11 @@ def market() -> str:
     monitor, group = _refreshed(), request.args.get("state")
     if group is not None and group not in GROUPS:
         abort(404, f"Tasks are {', '.join(GROUPS)}.")
-    state_counts, total = monitor.state_counts(), monitor.market.index.count()
+    state_counts, total = monitor.state_counts(), len(published := monitor.market.index.publications())
     grouped = state_counts and {
         name: [n for state in states for n in state_counts.tasks[state]] for name, states in GROUPS.items()
     }
-    numbers = range(total, 0, -1) if group is None else sorted(grouped[group], reverse=True) if grouped else None
+    numbers = list(published)[::-1] if group is None else sorted(grouped[group], reverse=True) if grouped else None
     page = None if numbers is None else page_of(numbers, _page_number("page"))
     return _page(
         "market.html",
@@ -48,7 +48,7 @@ def market() -> str:
         counts={name: len(grouped[name]) if grouped else None for name in GROUPS},
         total=total,
         page=page,
-        tasks=tasks.summaries(monitor.task_files, map(monitor.market.task, page.rows)) if page else [],
+        tasks=tasks.summaries(monitor.task_files, monitor.market.readable(page.rows)) if page else [],
     )
 
 

@@ -21,6 +21,7 @@ VERSIONS = {
     "kubo": "0.40.1",
     "ganache": "7.9.2",
     "@foundry-rs/anvil": "1.7.1",
+    "hardhat": "3.18.0",
     "solc": "0.8.30",
     "@openzeppelin/contracts": "5.4.0",  # later releases use mcopy, which Ganache lacks
     "solhint": "6.2.4",
@@ -82,6 +83,11 @@ def anvil() -> Path:
         raise InputError("npm installed no Anvil for this system; use --chain ganache")
 
     return _npm("@foundry-rs/anvil", expose) / "anvil"
+
+
+def hardhat() -> Path:
+    """A folder with Hardhat in `node_modules`. Tests run it for a chain that prices storage as EIP-8037 does."""
+    return _npm("hardhat")
 
 
 def solhint() -> Path:

@@ -8,26 +8,27 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from eth_utils import keccak
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from marketplace.ethereum import op_stack
 from marketplace.ethereum.abi import Call, erc20
-from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Chain, NodeError
+from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain, NodeError
+from marketplace.ethereum.fees import GWEI, Offer, Prices
+from marketplace.ethereum.journal import Journal, JournalEntry
 from marketplace.ethereum.tokens import Token, approvals
-from marketplace.home.atomic_files import write_private
 from marketplace.home.keystore import Account
 from marketplace.protocol.errors import Refused, Unavailable
 from trainer.base.errors import InputError
-from trainer.base.schema import Schema
 
-GWEI = 10**9
-MAX_GAS = 2**24  # EIP-7825
-SPARE_GAS = 45_000  # an endorsement that turns out to be the deciding one does more than was estimated
+MAX_GAS = 2**24  # EIP-7825; EIP-8037 allows more, for what a transaction stores
+# An endorsement that turns out to be the deciding one does more than was estimated, and fills a new storage slot.
+SPARE_GAS = 145_000
 REMEMBERED = 8  # landed transactions kept, to send again should a reorganisation drop them
-RAISE_AFTER_BLOCKS = 3
+RAISE_AFTER = 30  # seconds for which a node has held a transaction
+CATCH_UP_AFTER = 1  # seconds between looks at whether the going price has passed an offer
+LOCK_PATIENCE = 10  # seconds for which `withdraw` waits for another process that is sending
 PATIENCE = 300  # seconds to wait for a receipt
 INSTANT_MINING = 0.2  # seconds in which only the receipt is polled, as a development chain mines at once
 RECEIPT_LAG, DEVNET_RECEIPT_LAG = 60, 1  # seconds by which a node may show a receipt later than the nonce that it used
@@ -35,29 +36,13 @@ RECEIPT_LAG, DEVNET_RECEIPT_LAG = 60, 1  # seconds by which a node may show a re
 TOO_LATE = ("AlreadyEnrolled", "AlreadyPublished", "BudgetNotRaised", "DepositNotRaised", "NoSeatLeft", "WrongPhase")
 
 
-class JournalEntry(Schema):
-    """One nonce's transaction, in every form in which it was signed."""
-
-    name: str
-    fields: dict[str, Any]  # the unsigned transaction, with its latest fees
-    signed: list[str]  # one for each fee that was offered, since any of them may be the one that is mined
-    block: int | None = None  # where it was mined; 0 if another transaction took its nonce
-
-
-class Journal(Schema):
-    """An account's latest transactions, oldest first."""
-
-    version: Literal[1] = 1
-    entries: list[JournalEntry]
-
-
 @dataclass
 class _Pending:
     """What is known of a transaction while the wallet waits for its receipt."""
 
-    problem: str  # the error of the last broadcast, if it had one
-    sent_in: int | None = None  # the chain's height when it was last sent again
-    priced_in: int | None = None  # the chain's height when its fees were last set
+    problem: str = ""  # the error of the last broadcast, if it had one
+    held_since: float | None = None  # when the node accepted its latest form; None while the node has not
+    checked_at: float = 0  # when its offer was last compared with the going price
     nonce_used_after: float | None = None  # seconds into the wait at which its nonce was first seen to be used
 
 
@@ -69,11 +54,8 @@ class Wallet:
         self._cap = round(chain.profile.max_fee_gwei * GWEI)
 
     @cached_property
-    def _path(self) -> Path:
-        # Development chains share ids, so the first block tells them apart.
-        folder = self.chain.folder / "state" / "journals"
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        return folder / f"{self.chain.id}-{self.chain.block(0).hash[2:14]}-{self.address}.json"
+    def _journal(self) -> Journal:
+        return Journal(self.chain, self.address)
 
     def send(self, call: Call) -> dict[str, Any]:
         """Approve the call's deposit if it has one, send the call, and return its receipt."""
@@ -93,8 +75,45 @@ class Wallet:
             entries, _ = self._catch_up()
         return _last_block(entries)
 
+    def withdraw(self) -> list[tuple[JournalEntry, bool]]:
+        """Replace each transaction that waits with an empty one, and return each with whether that came in time.
+
+        Whoever has seen a signed transaction can still get it mined, so only the use of its nonce withdraws it.
+        """
+        try:
+            with self._lock().acquire(LOCK_PATIENCE):
+                entries, mined = self._journal.read(), self._journal.mined_count()
+                waiting = {place: entry for place, entry in enumerate(entries) if entry.nonce >= mined}
+                entries = [self._emptied(entry) if entry.nonce >= mined else entry for entry in entries]
+                self._journal.write(entries)
+                receipts = {place: self._land(entries, place, fresh=False) or {} for place in waiting}
+        except Timeout:
+            raise Unavailable(f"another process is sending as {self.account.name}; stop it first") from None
+        return [
+            (entry, (receipts[place].get("to") or "").lower() == self.address.lower())
+            for place, entry in waiting.items()
+        ]
+
+    def _emptied(self, entry: JournalEntry) -> JournalEntry:
+        """The entry as a transfer of nothing to this account, with an offer that outbids any form the node holds."""
+        gas = self.chain.estimate(self.address, Call(self.address, b"", "withdraw"))
+        entry = entry.model_copy(
+            update={"fields": entry.fields | {"to": self.address, "data": "0x", "value": 0, "gas": gas}}
+        )
+        least = max((offer.outbid() for offer in self._held_offers(entry)), default=Offer(0, 0))
+        prices = self._prices(entry, self.chain.block())
+        self._require_means(entry, prices, least.max_fee)
+        name = f"withdraw {entry.name.removeprefix('withdraw ')}"
+        return self._signed(entry.model_copy(update={"name": name}), prices.first_offer(least))
+
+    def _held_offers(self, entry: JournalEntry) -> list[Offer]:
+        """The offers of those of an entry's forms that the node knows."""
+        held = filter(None, self.chain.each("eth_getTransactionByHash", entry.hashes))
+        return [Offer(int(form["maxFeePerGas"], 16), int(form["maxPriorityFeePerGas"], 16)) for form in held]
+
     def _lock(self) -> FileLock:
-        return FileLock(self._path.with_suffix(".lock"))
+        self._journal.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return FileLock(self._journal.path.with_suffix(".lock"))
 
     def _approve(self, call: Call, address: str, amount: int) -> None:
         """Check that the account holds a call's deposit, and let the contract pull it."""
@@ -117,31 +136,24 @@ class Wallet:
         entries, nonce = self._catch_up()
         head = self.chain.block()
         gas = self._estimate(call, max(head.number, _last_block(entries)))
-        if gas > MAX_GAS:
-            raise InputError(f"{call.name} needs {gas:,} gas and a transaction may use {MAX_GAS:,}; ask for less")
+        most = MAX_GAS if gas <= MAX_GAS else head.gas_limit  # a node estimates more only if its chain allows more
         fields: dict[str, Any] = {
             "chainId": self.chain.id,
             "nonce": nonce,
             "data": "0x" + call.data.hex(),
             "value": call.value,
-            "gas": min(gas + gas // 10 + SPARE_GAS, MAX_GAS),
+            "gas": max(gas, min(gas + gas // 10 + SPARE_GAS, most, head.gas_limit)),
             **({"to": call.to} if call.to else {}),
-            **self._fees(head.base_fee),
         }
-        if (held := self.chain.ether(self.address)) < (needed := fields["gas"] * fields["maxFeePerGas"] + call.value):
-            raise InputError(
-                f"{self.account.name} holds {held / 1e18:.6f} ether and needs {needed / 1e18:.6f} for the gas to "
-                f"{call.name}; send ether to {self.address}"
-            )
-        entries = [*entries[1 - REMEMBERED :], JournalEntry(name=call.name, fields=fields, signed=[self._sign(fields)])]
-        self._save(entries)
+        entry = JournalEntry(name=call.name, fields=fields, signed=[], since=int(time.time()))
+        self._require_means(entry, prices := self._prices(entry, head))
+        entries = [*entries[1 - REMEMBERED :], self._signed(entry, prices.first_offer())]
+        self._journal.write(entries)
         receipt = self._land(entries, len(entries) - 1, fresh=True)
         if receipt is None:
             raise Unavailable(f"another program used this key before {call.name} landed; try again")
         if not int(receipt["status"], 16):
-            self._estimate(
-                call, int(receipt["blockNumber"], 16)
-            )  # raises with the contract's reason, if the call still reverts
+            self._estimate(call, int(receipt["blockNumber"], 16))  # raises the contract's reason, if it still has one
             raise Refused(f"{call.name} failed in transaction {receipt['transactionHash']}; try again")
         return receipt
 
@@ -153,35 +165,42 @@ class Wallet:
             time.sleep(0.3)
         return self.chain.estimate(self.address, call, block)
 
-    def _fees(self, base_fee: int) -> dict[str, int]:
-        if base_fee > self._cap:
-            raise Unavailable(
-                f"gas costs {base_fee / GWEI:g} gwei, over the cap of {self._cap / GWEI:g}; "
-                "wait, or raise --max-fee-gwei"
-            )
-        tip = min(self.chain.tip(), self._cap)
-        return {"maxFeePerGas": self._capped(2 * base_fee + tip), "maxPriorityFeePerGas": tip}
+    def _prices(self, entry: JournalEntry, head: Block) -> Prices:
+        """Today's prices, limited by the cap and by what the account can pay for this entry's gas."""
+        spare = self.chain.ether(self.address) - self._cost_besides_gas(entry)
+        return Prices(head.base_fee, self.chain.tip(), min(self._cap, spare // entry.fields["gas"]))
 
-    def _capped(self, fee: int) -> int:
-        """Round a fee up to the cap once it is too close to the cap for a later replacement to outbid it."""
-        return self._cap if _outbid(fee) > self._cap else fee
+    def _cost_besides_gas(self, entry: JournalEntry) -> int:
+        fields = entry.fields
+        return int(fields["value"]) + op_stack.l1_fee(self.chain, len(fields["data"]) // 2 - 1, fields["gas"])
+
+    def _require_means(self, entry: JournalEntry, prices: Prices, least_fee: int = 0) -> None:
+        """Raise an error unless both the cap and the balance allow the going price, and `least_fee`."""
+        if (price := max(prices.base_fee, least_fee)) > self._cap:
+            raise Unavailable(
+                f"gas costs {price / GWEI:g} gwei, over the cap of {self._cap / GWEI:g}; wait, or raise --max-fee-gwei"
+            )
+        if prices.limit < (price := min(max(prices.base_fee + prices.tip, least_fee), self._cap)):
+            needed = entry.fields["gas"] * price + self._cost_besides_gas(entry)
+            raise InputError(
+                f"{self.account.name} holds {self.chain.ether(self.address) / 1e18:.6f} ether and needs "
+                f"{needed / 1e18:.6f} for the gas to {entry.name}; send ether to {self.address}"
+            )
 
     def _catch_up(self) -> tuple[list[JournalEntry], int]:
         """Land whatever the journal holds, and return its entries and the next nonce."""
-        stored = self._path.exists()
-        entries = list(Journal.parse(self._path.read_bytes(), str(self._path)).entries) if stored else []
-        mined = self._mined_count()
-        if entries and mined < entries[0].fields["nonce"] and self._out_of_reach(entries):
+        entries, mined = self._journal.read(), self._journal.mined_count()
+        if entries and mined < entries[0].nonce and self._out_of_reach(entries):
             entries = []
         for place, entry in enumerate(entries):
-            if entry.fields["nonce"] >= mined or entry.block is None:
+            if entry.nonce >= mined or entry.block is None:
                 self._land(entries, place, fresh=False)
-        return entries, max([mined, *(entry.fields["nonce"] + 1 for entry in entries)])
+        return entries, max([mined, *(entry.nonce + 1 for entry in entries)])
 
     def _out_of_reach(self, entries: list[JournalEntry]) -> bool:
         """Whether the chain was set back to before the journal's first entry, so that none of it can be mined."""
         block = max(self.chain.block().number, 0 if self.chain.profile.devnet else _last_block(entries))
-        return bool(self._mined_count(hex(block)) < entries[0].fields["nonce"])
+        return bool(self._journal.mined_count(hex(block)) < entries[0].nonce)
 
     def _land(self, entries: list[JournalEntry], place: int, *, fresh: bool) -> dict[str, Any] | None:
         """See `entries[place]` mined, note its block in the journal, and return its receipt.
@@ -192,23 +211,30 @@ class Wallet:
         if receipt is None:
             receipt = self._send_and_wait(entries, place, fresh=fresh)
         entries[place] = entries[place].model_copy(update={"block": int(receipt["blockNumber"], 16) if receipt else 0})
-        self._save(entries)
+        self._journal.write(entries)
         return receipt
 
     def _send_and_wait(self, entries: list[JournalEntry], place: int, *, fresh: bool) -> dict[str, Any] | None:
         """Broadcast an entry, and poll until it has a receipt or its nonce has gone to another transaction."""
-        name, nonce, started = entries[place].name, entries[place].fields["nonce"], time.monotonic()
-        pending = _Pending(problem=self._broadcast(entries[place], again=not fresh))
+        name, nonce, started = entries[place].name, entries[place].nonce, time.monotonic()
+        pending = _Pending()
+        if fresh:
+            self._broadcast(entries[place], pending)
+        elif self._journal.mined_count() <= nonce:
+            self._review(entries, place, pending)
         receipt_lag = DEVNET_RECEIPT_LAG if self.chain.profile.devnet else RECEIPT_LAG
         while (receipt := self._receipt(entries[place])) is None:
             if (waited := time.monotonic() - started) > PATIENCE:
-                raise Unavailable(f"{name} is not mined yet{pending.problem}; run the command again to go on waiting")
-            time.sleep(min(0.005 + waited / 5, 2))
+                raise Unavailable(
+                    f"{name} is not mined yet{pending.problem}; run the command again to go on waiting, "
+                    "or `fedmarket transaction withdraw`"
+                )
+            time.sleep(min((0.005 if self.chain.instant else 0.5) + waited / 5, 2))
             if waited < INSTANT_MINING:
                 continue
-            if (mined := self._mined_count()) <= nonce:
+            if (mined := self._journal.mined_count()) <= nonce:
                 self._land_dropped(entries, place, mined)
-                self._reprice_and_resend(entries, place, pending)
+                self._review(entries, place, pending)
                 continue
             pending.nonce_used_after = pending.nonce_used_after or waited
             if waited - pending.nonce_used_after > receipt_lag:
@@ -218,63 +244,56 @@ class Wallet:
     def _land_dropped(self, entries: list[JournalEntry], place: int, mined: int) -> None:
         """Land the entries before `place` that a reorganisation dropped, since nonces are mined in order."""
         for earlier in range(place):
-            if entries[earlier].fields["nonce"] >= mined:
+            if entries[earlier].nonce >= mined:
                 self._land(entries, earlier, fresh=False)
 
-    def _reprice_and_resend(self, entries: list[JournalEntry], place: int, pending: _Pending) -> None:
-        """Raise a waiting entry's fees every few blocks. Send it again in each new block, and after an error."""
-        head = self.chain.block()
-        pending.priced_in = pending.priced_in or head.number
-        if head.number >= pending.priced_in + RAISE_AFTER_BLOCKS:
-            entries[place], pending.priced_in = self._raised(entries[place], head.base_fee), head.number
-            self._save(entries)
-        if pending.problem or head.number != pending.sent_in:
-            pending.sent_in, pending.problem = head.number, self._broadcast(entries[place], again=True)
+    def _review(self, entries: list[JournalEntry], place: int, pending: _Pending) -> None:
+        """Bring a waiting entry's offer in line with today's prices, and send it unless the node holds it."""
+        entry, now = entries[place], time.monotonic()
+        if pending.held_since and now < pending.checked_at + CATCH_UP_AFTER:
+            return
+        # Asking first also keeps Ganache from running a transaction with nonce 0 as often as it is sent.
+        held = bool(self.chain.rpc("eth_getTransactionByHash", entry.hashes[0]))
+        pending.checked_at, pending.held_since = now, (pending.held_since or now) if held else None
+        prices, offer = self._prices(entry, self.chain.block()), entry.offer
+        if not held and prices.too_high(offer):
+            if self._journal.mined_count() > entry.nonce:  # an earlier form was just mined, and lowered the balance
+                return
+            if not self._held_offers(entry):
+                self._require_means(entry, prices)
+                offer = prices.first_offer()
+            elif offer.max_fee > prices.limit:  # no lower offer could replace the form that the node holds
+                return
+        elif prices.too_low(offer) or now - (pending.held_since or now) >= RAISE_AFTER:
+            offer = prices.raised(offer)
+        if offer != entry.offer:
+            entries[place], held = self._signed(entry, offer), False
+            self._journal.write(entries)
+        if not held:
+            self._broadcast(entries[place], pending)
 
-    def _raised(self, entry: JournalEntry, base_fee: int) -> JournalEntry:
-        """The entry signed again with fees high enough to replace it, or unchanged if they would pass the cap."""
-        least = {name: _outbid(entry.fields[name]) for name in ("maxFeePerGas", "maxPriorityFeePerGas")}
-        if max(least["maxFeePerGas"], base_fee) > self._cap:
-            return entry
-        fields = entry.fields | {name: max(fee, least[name]) for name, fee in self._fees(base_fee).items()}
-        fields["maxFeePerGas"] = self._capped(fields["maxFeePerGas"])
-        return JournalEntry(name=entry.name, fields=fields, signed=[*entry.signed, self._sign(fields)])
+    def _broadcast(self, entry: JournalEntry, pending: _Pending) -> None:
+        """Send an entry's latest form.
 
-    def _broadcast(self, entry: JournalEntry, *, again: bool) -> str:
-        """Send an entry's latest form. Returns the error as text for a later message, or "".
-
-        An error is not raised, because the node may have taken the transaction all the same. Only a receipt tells.
+        An error is noted and not raised, because the node may have taken the transaction all the same.
         """
         try:
-            # Ganache runs a transaction with nonce 0 as often as it is sent.
-            if not (again and self.chain.rpc("eth_getTransactionByHash", _hash(entry.signed[-1]))):
-                self.chain.rpc("eth_sendRawTransaction", entry.signed[-1], retry=False)
+            self.chain.rpc("eth_sendRawTransaction", entry.signed[-1], retry=False)
         except (Unavailable, Refused) as error:
-            return f" ({error})"
-        return ""
+            pending.problem, pending.held_since = f" ({error})", None
+        else:
+            pending.problem, pending.held_since = "", time.monotonic()
+        pending.checked_at = time.monotonic()
 
     def _receipt(self, entry: JournalEntry) -> dict[str, Any] | None:
-        receipts = (self.chain.receipt(_hash(signed)) for signed in reversed(entry.signed))
-        return next(filter(None, receipts), None)
+        return next(filter(None, map(self.chain.receipt, entry.hashes)), None)
 
-    def _mined_count(self, block: str = "latest") -> int:
-        """How many of this account's transactions are mined, which is the lowest unused nonce."""
-        return int(self.chain.rpc("eth_getTransactionCount", self.address, block), 16)
-
-    def _sign(self, fields: dict[str, Any]) -> str:
-        return self.account.signer.sign_transaction(fields).raw_transaction.to_0x_hex()
-
-    def _save(self, entries: list[JournalEntry]) -> None:
-        write_private(self._path, Journal(entries=entries).encode())
-
-
-def _outbid(fee: int) -> int:
-    """The fee that replaces a waiting transaction's. Nodes ask for a tenth more, and this is an eighth."""
-    return fee * 9 // 8 + 1
-
-
-def _hash(signed: str) -> str:
-    return "0x" + keccak(hexstr=signed).hex()
+    def _signed(self, entry: JournalEntry, offer: Offer) -> JournalEntry:
+        """The entry with one more form, which makes this offer."""
+        fields = entry.fields | {"maxFeePerGas": offer.max_fee, "maxPriorityFeePerGas": offer.tip}
+        form = self.account.signer.sign_transaction(fields).raw_transaction.to_0x_hex()
+        signed = [*(earlier for earlier in entry.signed if earlier != form), form]
+        return entry.model_copy(update={"fields": fields, "signed": signed, "block": None})
 
 
 def _last_block(entries: list[JournalEntry]) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from marketplace.client.market import Market
+from marketplace.ethereum import finality
 from marketplace.ethereum.abi import Call
 from marketplace.ethereum.tokens import MAX_AMOUNT
 from marketplace.home.keystore import Account
@@ -52,8 +53,7 @@ class Channel:
     def balance(self, *, confirmed: bool = False) -> Balance:
         """Read the balance at the latest block, or at the last confirmed one."""
         chain = self.market.chain
-        behind = self.market.confirmations if confirmed else 0
-        block = chain.block().number - behind if behind else "latest"
+        block = finality.last_confirmed(chain, chain.block()) if confirmed and not chain.instant else "latest"
         return Balance(*chain.call(self.market.channel("balanceOf", self.id), block))
 
     def sign(self, payer: Account, total: int) -> Voucher:

@@ -1,12 +1,13 @@
 """Where the chain and IPFS are. Settings come from flags, `FEDMARKET_*` variables and the profile, in that order."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
 import tomlkit
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from marketplace.home.atomic_files import write_private
 from marketplace.protocol.addresses import Address
@@ -29,9 +30,18 @@ class Profile(Schema):
     market: Address | None = None
     token: Address | None = None  # the token of a task file that names none
     account: str | None = None
-    confirmations: int | None = Field(None, ge=0)  # blocks to wait before acting on what the chain says
+    confirmations: int | str | None = None  # what to wait for before acting on a block: blocks, seconds or a tag
     max_fee_gwei: float = Field(100, gt=0)
     devnet: bool = False
+
+    @field_validator("confirmations", mode="before")
+    @classmethod
+    def _blocks_seconds_or_tag(cls, given: object) -> int | str | None:
+        if given is None:
+            return None
+        if not re.fullmatch("[0-9]{1,9}s?|safe|finalized", wait := str(given).strip().lower()):
+            raise ValueError("write a number of blocks such as 2, of seconds such as 30s, or safe or finalized")
+        return int(wait) if wait.isdigit() else wait
 
     def require(self, name: str) -> Any:
         """Return a setting, or raise an InputError that says how to set it."""

@@ -13,3 +13,7 @@ class Refused(InputError):
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
         self.name = name
+
+
+class MissingHistory(Unavailable):
+    """Neither the node's logs nor this home's records add up to a task's state in the contract."""

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from marketplace.client.ipfs import Storage
 from marketplace.client.market import Market
+from marketplace.ethereum import op_stack
 from marketplace.ethereum.abi import Contract, erc20, interface
 from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Chain
+from marketplace.ethereum.fees import GWEI
+from marketplace.ethereum.journal import Journal
 from marketplace.ethereum.tokens import Token
-from marketplace.ethereum.wallet import GWEI
 from marketplace.home import keystore
 from marketplace.home.profile import Profile
 from marketplace.protocol.errors import Refused
@@ -19,6 +21,9 @@ from trainer.base.errors import InputError
 OK, FAILED, SKIPPED = "ok", "failed", "skipped"
 CLOCK_SLACK = 120  # seconds; a few empty slots in a row are usual
 ENOUGH_GAS = 1_000_000  # any role's part of a short trade
+SHORT_TRADE = 12  # transactions, of about TYPICAL_BYTES each
+TYPICAL_BYTES = 400
+STUCK_AFTER = 60  # seconds
 IMMUTABLE = b"\x7f" + bytes(32)  # PUSH32 of a word that the constructor fills in
 
 
@@ -39,10 +44,12 @@ def examine(profile: Profile) -> list[Diagnosis]:
         "clock": (doctor.clock, ("chain id",)),
         "gas price": (doctor.gas_price, ("chain id",)),
         "contracts": (doctor.contracts, ("chain id",)),
+        "history": (doctor.history, ("contracts",)),
         "token": (doctor.token, ("chain id",)),
         "ipfs": (doctor.ipfs, ()),
         "keys": (doctor.keystores, ()),
         "balances": (doctor.balances, ("token", "keys")),
+        "transactions": (doctor.transactions, ("chain id", "keys")),
     }
     found: dict[str, Diagnosis] = {}
     for name, (check, needs) in plan.items():
@@ -51,7 +58,7 @@ def examine(profile: Profile) -> list[Diagnosis]:
             continue
         try:
             found[name] = Diagnosis(name, OK, check())
-        except InputError as error:
+        except (InputError, OSError) as error:
             found[name] = Diagnosis(name, FAILED, str(error))
     return list(found.values())
 
@@ -65,6 +72,14 @@ class Doctor:
     @cached_property
     def _chain(self) -> Chain:
         return Chain(self._profile)
+
+    @cached_property
+    def _market(self) -> Market:
+        return Market(self._chain)
+
+    def _addresses(self) -> list[str]:
+        """The profile's account, or else every stored one."""
+        return [keystore.address_of(self._profile.account)] if self._profile.account else list(keystore.names())
 
     def rpc(self) -> str:
         """Check that the chain's node answers."""
@@ -98,14 +113,25 @@ class Doctor:
 
     def contracts(self) -> str:
         """Check that the market and its PayChannel run this release's bytecode."""
-        market = Market(self._chain)
+        market = self._market
         for contract, arguments in ((market.contract, [market.channel.address]), (market.channel, [])):
             if not self._runs_shipped_code(contract, arguments):
                 raise InputError(
                     f"the code at {contract.address} is not this release's {contract.name}; "
                     "check --market, and put no money in until you know who deployed it"
                 )
-        return f"{market.address} runs this release's code and has {market.index.count():,} tasks"
+        return f"{market.address} runs this release's code and has {market.count():,} tasks"
+
+    def history(self) -> str:
+        """Check that the logs of every task are at hand, from the node, the cache or the home's records."""
+        if lost := self._market.survey():
+            raise InputError(
+                f"{self._chain.name} lacks the logs of {len(lost):,} tasks, up to task {lost[-1]}, as a node that "
+                "prunes its history does; use one that keeps logs, or `fedmarket records import` for those that owe you"
+            )
+        return (
+            f"every task's logs are at hand; this home keeps a record of {len(self._market.reader.records.numbers()):,}"
+        )
 
     def token(self) -> str:
         """Check that the profile's token, if it has one, answers as an ERC-20."""
@@ -146,8 +172,9 @@ class Doctor:
     def balances(self) -> str:
         """Check that the profile's account, or else every stored one, has the ether for a short trade."""
         chain, names, token = self._chain, keystore.names(), self._profile.token
-        addresses = [keystore.address_of(self._profile.account)] if self._profile.account else list(names)
+        addresses = self._addresses()
         needed = ENOUGH_GAS * (chain.block().base_fee + chain.tip())
+        needed += SHORT_TRADE * op_stack.l1_fee(chain, TYPICAL_BYTES, ENOUGH_GAS // SHORT_TRADE)
         ether, poorest = min((chain.ether(address), address) for address in addresses)
         holds = f"{names[poorest]} holds {ether / 1e18:.6f} ether"
         if ether < max(needed, 1):
@@ -155,6 +182,20 @@ class Doctor:
         if token:
             holds += f" and {Token.at(chain, token).text(chain.call(erc20(token)('balanceOf', poorest)))}"
         return holds + ("; no account has less ether" if len(addresses) > 1 else "")
+
+    def transactions(self) -> str:
+        """Check that no signed transaction has long been waiting, since it holds up all that its account sends."""
+        waiting = [
+            (address, entry) for address in self._addresses() for entry in Journal(self._chain, address).waiting()
+        ]
+        for address, entry in waiting:
+            if time.time() > (entry.since or 0) + STUCK_AFTER:
+                raise InputError(
+                    f"{keystore.names()[address]}'s {entry.name} is signed and not mined, offering "
+                    f"{entry.offer.max_fee / GWEI:.3g} gwei, and holds up all that it sends; run its command again, "
+                    "or `fedmarket transaction withdraw`"
+                )
+        return f"{len(waiting)} just sent" if waiting else "none is waiting"
 
     def _runs_shipped_code(self, contract: Contract, arguments: list[str]) -> bool:
         """Compare the code on chain with the runtime code inside the shipped creation code, ignoring immutables."""

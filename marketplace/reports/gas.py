@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from marketplace.client.market import Market
+from marketplace.ethereum import op_stack
 from marketplace.ethereum.abi import checksummed, interface
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Event, Task
@@ -50,6 +51,7 @@ class TransactionGas(NamedTuple):
     sender: str
     gas: int
     gas_price: int
+    l1_fee: int  # in wei; what a chain of the OP stack charges on top of gas
 
 
 def task_transactions(market: Market, task: Task) -> list[TransactionGas]:
@@ -58,9 +60,11 @@ def task_transactions(market: Market, task: Task) -> list[TransactionGas]:
     Failed transactions are missing, since they emit no events.
     """
     events: dict[str, tuple[Event, int | None]] = {}
-    for member in task.members:
+    for member in filter(market.key_of, task.members):
         earlier = [
-            event for event in market.index.events_by(member, "Registered") if event.block <= task.events[0].block
+            event
+            for event in market.index.events_by(member, "Registered", fill=False)
+            if event.block <= task.events[0].block
         ]
         events |= {event.transaction: (event, None) for event in earlier[-1:]}
     number = 0
@@ -87,13 +91,15 @@ def gas_report(
 ) -> dict[str, Any]:
     """A task's gas in total and by round, contract, function and sender, beside the paper's figures.
 
-    Gas is priced at `gwei` if given, or else as it was paid. `cost` is in the currency of `ether_price`.
+    Gas is priced at `gwei` if given, or else as it was paid. `ether` includes the L1 fees, which are always as they
+    were paid. `cost` is in the currency of `ether_price`.
     """
     spent = task_transactions(market, task)
 
     def totals(group: Sequence[TransactionGas]) -> dict[str, Any]:
         gas = sum(each.gas for each in group)
         wei = sum(each.gas * each.gas_price for each in group) if gwei is None else gas * gwei * 10**9
+        wei += (l1_fees := sum(each.l1_fee for each in group))
         cost = None if ether_price is None else float(wei * ether_price) / 1e18
         return {
             "transactions": len(group),
@@ -101,7 +107,7 @@ def gas_report(
             "each": gas // len(group),
             "ether": float(wei) / 1e18,
             "cost": cost,
-        }
+        } | ({"l1_ether": l1_fees / 1e18} if any(each.l1_fee for each in spent) else {})
 
     def grouped(*fields: str) -> list[dict[str, Any]]:
         groups = defaultdict(list)
@@ -117,6 +123,7 @@ def gas_report(
         "per_round": sum(rounds) // len(rounds) if rounds else None,
         "by_round": rounds,
         **{name: whole[name] for name in ("transactions", "ether", "cost")},
+        "l1_ether": whole.get("l1_ether", 0.0),
         "by_contract": [row | {"paper_each": PAPER.get(row["contract"])} for row in grouped("contract")],
         "by_function": grouped("contract", "function"),
         "by_sender": grouped("sender"),
@@ -125,12 +132,13 @@ def gas_report(
 
 
 def _receipts(market: Market, blocks: dict[str, int]) -> dict[str, Any]:
-    """The sender, gas and gas price of transactions, given the block of each. The node is asked for each only once."""
-    names = {transaction: f"receipt/1/{block}/{transaction}" for transaction, block in blocks.items()}
+    """The sender, gas, gas price and L1 fee of transactions, given their blocks. Each is fetched only once."""
+    names = {transaction: f"receipt/2/{block}/{transaction}" for transaction, block in blocks.items()}
     stored = {transaction: market.index.recall(name) for transaction, name in names.items()}
     unknown = [transaction for transaction, receipt in stored.items() if receipt is None]
     for transaction, receipt in zip(unknown, _fetch(market, "eth_getTransactionReceipt", unknown), strict=True):
         kept = [checksummed(receipt["from"]), int(receipt["gasUsed"], 16), int(receipt["effectiveGasPrice"], 16)]
+        kept.append(op_stack.l1_fee_paid(receipt))
         stored[transaction] = market.index.remember(names[transaction], json.dumps(kept).encode())
     return {transaction: json.loads(receipt) for transaction, receipt in stored.items() if receipt}
 

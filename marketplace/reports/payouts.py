@@ -53,7 +53,10 @@ def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
 def earnings(market: Market, account: str) -> list[dict[str, Any]]:
     """What an account has earned, spent and claimed: one record for each task that it has a part in."""
     now = tip.timestamp if (tip := market.index.tip) else 0
-    records = [_cached_earning(market, number, account, now) for number in market.index.tasks_of(account)]
+    market.survey()
+    market.reader.recheck(sorted(set(market.index.unclosed()).intersection(market.index.tasks_of(account))))
+    found = (_cached_earning(market, number, account, now) for number in market.index.tasks_of(account))
+    records = [record for record in found if record]
     tokens = {address: token_record(market.chain, address) for address in {record["token"] for record in records}}
     return [record | {"token": tokens[record["token"]]} for record in records]
 
@@ -69,7 +72,7 @@ def history(market: Market, account: str) -> dict[str, Any]:
     tokens = {record["token"]["address"]: record["token"] for record in records}
     return {
         "address": account,
-        "registered": market.key_of(account) is not None,
+        "registered": bool(market.index.events_by(account, "Registered")),
         "totals": [{"token": tokens[address], **total} for address, total in amounts.items()],
         "roles": dict(roles),
         "tasks": records,
@@ -81,12 +84,13 @@ def _share_stderr(share: float, statement: Statement | None) -> float | None:
     return min(share * statement.stderr / statement.value, 1.0) if statement and statement.value > 0 else None
 
 
-def _cached_earning(market: Market, number: int, account: str, now: int) -> dict[str, Any]:
+def _cached_earning(market: Market, number: int, account: str, now: int) -> dict[str, Any] | None:
     """An account's record for one task, cached until the task has another event or its deadline passes."""
     name, revision = f"earning/3/{account}/{number}", market.index.revision(number)
     made_at, until, record = json.loads(market.index.recall(name) or "[null, null, null]")
     if made_at != revision or (until is not None and now >= until):
-        task = market.task(number)
+        if (task := next(market.readable([number]), None)) is None:
+            return None
         record = _earning(market, task, account)
         market.index.remember(name, json.dumps([revision, task.progress.deadline(task.now), record]).encode())
     return record

@@ -39,6 +39,8 @@ def _unclosed(market: Market) -> dict[int, Progress]:
     if counted_at != revision:
         known = {(row[0], row[1]): row for row in rows}
         revisions = [(number, index.revision(number)) for number in index.unclosed()]
-        rows = [known.get(key) or [*key, *market.task(key[0]).progress[:-1]] for key in revisions]
+        changed = {task.id: task for task in market.readable(key[0] for key in revisions if key not in known)}
+        readable = (key for key in revisions if key in known or key[0] in changed)
+        rows = [known.get(key) or [*key, *changed[key[0]].progress[:-1]] for key in readable]
         index.remember(STORED, json.dumps([revision, rows]).encode())
     return {row[0]: Progress._make([*row[2:], b""]) for row in rows}

@@ -26,12 +26,13 @@ def listing(
 ) -> list[Any]:
     """Summaries of up to `limit` tasks, newest first. `before` keeps only those with a lower number."""
     market = task_files.market
-    end = min(before or 2**63, market.index.count() + 1)
-    numbers: Any = range(end - 1, 0, -1)
+    market.survey()
+    known = list(market.index.publications())
     if state:
+        market.reader.recheck(market.index.unclosed())
         known = market.index.tasks_with(CLOSING_EVENTS[state]) if state in CLOSING_EVENTS else market.index.unclosed()
-        numbers = (number for number in reversed(known) if number < end)
-    tasks = (task for task in map(market.task, numbers) if state in (None, task.state))
+    numbers = (number for number in reversed(known) if number < (before or 2**63))
+    tasks = (task for task in market.readable(numbers) if state in (None, task.state))
     return summaries(task_files, itertools.islice(tasks, limit))
 
 

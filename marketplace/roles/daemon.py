@@ -17,9 +17,10 @@ from dataclasses import dataclass
 
 from marketplace.client.session import Session, check_recipient, close_call, unclaimed_lines
 from marketplace.home import keystore
-from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.errors import MissingHistory, Unavailable
 from marketplace.protocol.task_state import Task
-from marketplace.protocol.terms import Phase
+from marketplace.protocol.terms import Phase, Progress
+from marketplace.roles.polling import LINGER, Poller
 from trainer.base.errors import InputError
 
 log = logging.getLogger("fedmarket")
@@ -27,6 +28,7 @@ log = logging.getLogger("fedmarket")
 NEVER = math.inf
 THREADS = 32
 LONGEST_RETRY = 30  # seconds between tries of a step that keeps failing
+LONGEST_HISTORY_RETRY = 600  # the same for a task whose logs the node lacks, as each try is a long search
 UNHURRIED_DELAY = 2  # seconds for which a step is put off after an `unhurried` event
 CONFIRMATION_PATIENCE = 120  # seconds after which a transaction that the market does not show counts as dropped
 
@@ -64,6 +66,16 @@ class TaskWatch:
     declined: bytes | None = None  # the declined task's manifest, as a reorganisation can reuse its number
     postponed: tuple[int, str] = (0, "")  # how often it was declined for now, and the last reason
     joined: Task | None = None  # as its last step saw it, if this account takes part
+    alert_until: float = 0  # until when every block matters to it, by the market's clock
+
+    @property
+    def progress(self) -> Progress | None:
+        """The task's progress as its last step saw it, if it is open and this account takes part."""
+        return task.progress if (task := self.joined) and task.phase != Phase.CLOSED else None
+
+    def needs_every_block(self, now: float) -> bool:
+        """Whether a late block would delay this task: a step runs, a transaction is unconfirmed, or a round is on."""
+        return self.busy or bool(self.after_block) or now < self.alert_until
 
 
 class Daemon(ABC):
@@ -81,6 +93,7 @@ class Daemon(ABC):
         self._name = f"{self.enrolment}/{self.address}"
         self._watches: dict[int, TaskWatch] = {}
         self.polled_at = -math.inf  # when the loop last got an answer from the chain, by `time.monotonic`
+        self._surveyed = False
         self._woken, self._stopped = threading.Event(), threading.Event()
 
     @abstractmethod
@@ -105,6 +118,11 @@ class Daemon(ABC):
 
     def tasks(self) -> list[int]:
         """The numbers of the tasks to watch."""
+        if self._surveyed:
+            self.market.index.fill_gaps(unless_skipped_by=self._name)
+        else:
+            self.market.survey(unless_skipped_by=self._name)
+            self._surveyed = True
         return self.market.index.pending(self._name, self.address, self.enrolment)
 
     def release(self, task: Task) -> None:
@@ -113,30 +131,29 @@ class Daemon(ABC):
 
     def run(self) -> None:
         """Poll the chain and start the steps that are due, until `stop` is called."""
-        shortest, longest = (0.05, 1.0) if self.market.development else (1.0, 4.0)
-        problem, tip, count, changed_at = "", None, 0, time.monotonic()
+        poller, problem, started, count = Poller(self.market, self._name), "", False, 0
         with ThreadPoolExecutor(THREADS) as threads:
             while not self._stopped.is_set():
                 woken = self._woken.is_set()
                 self._woken.clear()
-                pause = min(max((time.monotonic() - changed_at) / 4, shortest), longest)  # poll a quiet chain less
                 try:
-                    if tip is None:
+                    if not started:
                         self.session.catch_up()
                         log.info("%s is watching the market at %s", self.address, self.market.address)
+                        started = True
                     sent = count != (count := self.session.sent)
-                    if changed := tip != (tip := self.market.refresh(0 if sent else pause)):
-                        changed_at = time.monotonic()
-                    if changed or woken or problem or self.market.clock() >= self._next_wake():
+                    due = (now := self.market.clock()) >= self._next_wake()
+                    own = {number: seen for number, watch in self._watches.items() if (seen := watch.progress)}
+                    busy = due or any(watch.needs_every_block(now) for watch in self._watches.values())
+                    if poller.poll(own, busy=busy, at_once=sent) or woken or problem or due:
                         self._dispatch(threads)
                     problem, self.polled_at = "", time.monotonic()
-                except InputError as error:
+                except (InputError, OSError) as error:  # such as a node that is down, or a full disk
                     if problem != (problem := str(error)):
                         log.warning("%s", problem)
                 working = self._watches and all(watch.busy for watch in self._watches.values())
-                self._woken.wait(
-                    longest if working else pause if problem else pause / 5
-                )  # a finished step ends the wait
+                pause = poller.longest_pause if working else poller.pause if problem else poller.pause / 5
+                self._woken.wait(pause)  # a finished step ends the wait
 
     def stop(self) -> None:
         """Make `run` return once the steps under way have ended. Any thread may call this."""
@@ -179,13 +196,19 @@ class Daemon(ABC):
         try:
             task = self.market.pass_deadline(self.market.task(number))
             deadline = task.progress.deadline(task.now)
+            watch.joined = task if self.takes_part(task) else None
+            alert_until = self.market.clock() + LINGER if task.phase == Phase.ENROLLING else NEVER
+            watch.alert_until = alert_until if watch.progress else 0
             wake_at = self._step(task, watch)
             watch.failures, watch.problem = 0, ""
         except Exception as error:  # one task's trouble must not end the others
             if watch.problem != str(error):
-                log.warning("task %d: %s", number, error, exc_info=not isinstance(error, InputError))
+                log.warning("task %d: %s", number, error, exc_info=not isinstance(error, InputError | OSError))
             watch.failures, watch.problem = watch.failures + 1, str(error)
-            wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 8), LONGEST_RETRY)
+            longest = (
+                LONGEST_HISTORY_RETRY if isinstance(error, MissingHistory) and not watch.progress else LONGEST_RETRY
+            )
+            wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 12), longest)
         watch.stepped_at = self.market.clock()
         if self.session.sent != sent:
             watch.after_block, wake_at = self.session.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
@@ -195,7 +218,6 @@ class Daemon(ABC):
 
     def _step(self, task: Task, watch: TaskWatch) -> float:
         """Enrol, work, close or claim, as the task's phase asks. Returns when to look again."""
-        watch.joined = task if self.takes_part(task) else None
         if watch.joined is None:
             if task.phase != Phase.ENROLLING:
                 self._finish(task)

@@ -138,10 +138,11 @@ def test_a_failing_node_leaves_what_is_known_and_shows_no_secret(script, first, 
         error = {"jsonrpc": "2.0", "id": 0, "error": {"code": -32000, "message": f"no credit for {path}"}}
         return 200, error if failing.is_set() else web.post(profile.rpc, json=body).json()
 
-    unread = script.offer(first)
     hosted = profile.model_copy(update={"rpc": f"{http_server(node)}/v3/{SECRET}"})
-    with serving(Market(Chain(hosted, tmp_path))) as url:
+    with serving(market := Market(Chain(hosted, tmp_path))) as url:
         words(f"{url}/task/{first.id}")
+        unread = script.offer(first)
+        market.sync()
         failing.set()
         script.until(lambda: "no credit" in words(f"{url}/task/{first.id}"))
         assert "Flow of money" in words(f"{url}/task/{first.id}")
@@ -159,9 +160,10 @@ def test_a_slow_ipfs_or_slow_receipts_hold_no_page_up(script, first, http_server
         return 500, {"Message": "not found", "Code": 0, "Type": "error"}
 
     class SlowChain(Chain):
-        def each(self, method, arguments):
-            released.wait()
-            return super().each(method, arguments)
+        def each(self, method, arguments, *shared):
+            if method != "eth_call":
+                released.wait()
+            return super().each(method, arguments, *shared)
 
     with serving(Market(SlowChain(profile.model_copy(update={"ipfs": http_server(ipfs)}), tmp_path))) as url:
         try:

@@ -1,15 +1,19 @@
 """RPC calls, against real nodes and against ones that misbehave."""
 
+import time
+
 import pytest
 import requests
 
 from marketplace.ethereum import chain as chain_module
 from marketplace.ethereum.abi import Contract, erc20, interface
-from marketplace.ethereum.chain import Chain, NodeError
+from marketplace.ethereum.chain import Chain, Pruned
+from marketplace.ethereum.log_range import WIDEST, LogRange
 from marketplace.ethereum.tokens import Token
 from marketplace.home import keystore
 from marketplace.home.profile import Profile
 from marketplace.protocol.errors import Refused, Unavailable
+from tests.promises.proxy import OVER_RATE_LIMIT, TOO_WIDE, Provider
 from trainer.base.errors import InputError
 
 SECRET = "0123456789abcdef"
@@ -114,20 +118,68 @@ def test_a_busy_node_is_asked_again_unless_that_is_forbidden(hosted):
         hosted(lambda request: answers.pop()).rpc("eth_chainId", retry=False)
 
 
-@pytest.mark.parametrize("refusal", [failure(-32005, "block range is too wide"), (413, b"")])
-def test_logs_are_paged_to_what_the_node_allows(anvil, hosted, refusal):
-    def narrow(request):
-        query = request[1]["params"][0] if isinstance(request, list) else None
-        return refusal if query and int(query["toBlock"], 16) - int(query["fromBlock"], 16) >= 3 else None
+@pytest.fixture
+def provider(anvil, monkeypatch):
+    monkeypatch.setattr(chain_module, "PAUSES", (0.01,) * 3)
+    node = Provider(anvil.profile.rpc)
+    yield node, Chain(Profile(rpc=node.url))
+    node.close()
 
-    match = {"address": anvil.profile.token}
-    [(end, expected)] = Chain(anvil.profile).logs(match, 0, 12)
-    pages = list(hosted(narrow).logs(match, 0, 12))
-    assert len(expected) > 5
-    assert [log for _, logs in pages for log in logs] == expected
-    assert (len(pages), pages[-1][0]) == (5, end)
-    with pytest.raises(NodeError):
-        list(hosted(lambda request: refusal if isinstance(request, list) else None).logs(match, 0, 12))
+
+def widths(node):
+    return [int(query["toBlock"], 16) - int(query["fromBlock"], 16) + 1 for query in node.log_queries]
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("name", TOO_WIDE)
+def test_logs_are_paged_to_what_the_node_allows(anvil, provider, name, backwards):
+    (node, chain), match = provider, {"address": anvil.profile.token}
+    [(_, expected)] = Chain(anvil.profile).logs(match, 0, 12)
+    node.too_wide, node.log_range = name, 3
+    pages = list(chain.logs(match, 0, 12, backwards=backwards))[:: -1 if backwards else 1]
+    assert len(expected) > 5 and [log for _, logs in pages for log in logs] == expected
+    assert (len(pages), pages[-1][0].number) == (5, 12) and node.faults["log range"] <= 3
+    node.log_range = 0
+    with pytest.raises(Unavailable):
+        list(chain.logs(match, 0, 12))
+
+
+def test_a_range_is_narrowed_when_the_node_takes_too_long(anvil, provider, monkeypatch):
+    node, _ = provider
+    monkeypatch.setattr(chain_module, "TIMEOUT", 0.5)
+    answer, delays = node.answer, [0.7]
+    node.answer = lambda *request: time.sleep(delays.pop() if delays else 0) or answer(*request)
+    assert next(Chain(Profile(rpc=node.url)).logs({}, 0, 11))[0].number == 5
+
+
+def test_a_rate_limit_narrows_no_range(provider):
+    node, chain = provider
+    serve, limited = node.serve, [OVER_RATE_LIMIT] * 4
+    node.serve = lambda *call: limited.pop() if limited else serve(*call)
+    assert len(list(chain.logs({}, 0, 12))) == 1 and widths(node) == [13]
+
+
+def test_a_range_settles_at_the_nodes_limit_and_grows_back_once_that_is_lifted():
+    def pages(count, limit):
+        served = []
+        for _ in range(count):
+            (log_range.served if (width := log_range.width) <= limit else log_range.refused)(width)
+            served += [width] * (width <= limit)
+        return served
+
+    log_range = LogRange()
+    pages(30, 10)
+    assert sum(pages(1000, 10)) > 0.9 * 10 * 1000
+    assert pages(100, 10**9)[-1] == WIDEST
+
+
+def test_pruned_blocks_are_an_error_unless_they_may_be_skipped(provider):
+    node, chain = provider
+    node.pruned_before = 7
+    with pytest.raises(Pruned):
+        list(chain.logs({}, 0, 12))
+    [(_, logs)] = chain.logs({}, 0, 12, skip_pruned=True)
+    assert chain.pruned_before == 7 and logs == next(chain.logs({}, 7, 12))[1] != []
 
 
 def test_logs_past_the_nodes_head_are_not_taken_for_none(devnet):

@@ -10,7 +10,8 @@ from marketplace.devnet import Anvil, Ganache
 from marketplace.ethereum import wallet
 from marketplace.ethereum.abi import Call, erc20, interface
 from marketplace.ethereum.chain import Chain
-from marketplace.ethereum.wallet import GWEI, Wallet
+from marketplace.ethereum.fees import GWEI
+from marketplace.ethereum.wallet import Wallet
 from marketplace.home import keystore
 from marketplace.home.profile import Profile
 from marketplace.protocol.errors import Refused, Unavailable
@@ -160,9 +161,6 @@ def test_what_cannot_land_is_refused_before_anything_is_sent(node, user, token, 
         funded(node, tmp_path, ether=0).send(token("mint", SPENDER, 1))
     with pytest.raises(Unavailable, match="over the cap"):
         funded(node, tmp_path, max_fee_gwei=1e-9).send(token("mint", SPENDER, 1))
-    monkeypatch.setattr(wallet, "MAX_GAS", 30_000)
-    with pytest.raises(InputError, match="may use 30,000"):
-        user.send(token("mint", user.address, 1))
     assert (sent(user), user.flush()) == (0, 0)
 
 

@@ -75,7 +75,7 @@ def _post_surrogate(seller, task):
 def _post_folder(seller, task):
     folder = seller.rig.folder / "folder"
     folder.mkdir(exist_ok=True)
-    made = seller.rig.devnet.ipfs.run("add", "-rQ", "--cid-version=1", "--cid-base=base16", str(folder))
+    made = seller.rig.ipfs_of(seller.name).run("add", "-rQ", "--cid-version=1", "--cid-base=base16", str(folder))
     seller.announce(task, bytes.fromhex(made.strip()[-64:]), NOWHERE)
 
 

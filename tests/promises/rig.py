@@ -36,9 +36,8 @@ class Sent(NamedTuple):
 
 
 def function_of(data):
-    return next(
-        filter(None, (interface(name).name_of("function", data) for name in ("Market", "PayChannel", "TestToken")))
-    )
+    names = (interface(name).name_of("function", data) for name in ("Market", "PayChannel", "TestToken"))
+    return next(filter(None, names), None)
 
 
 def _signal(process, request):
@@ -48,6 +47,8 @@ def _signal(process, request):
 
 
 class Rig(Trade):
+    quiet_seconds = 0.7  # without an event, after which `reach` takes a task to be waiting for a member's turn
+
     def __init__(self, devnet, folder, sellers=3, proxy=Proxy):
         super().__init__(devnet, folder, sellers)
         self.names = {address: name for name, address in self.address.items()}
@@ -77,6 +78,9 @@ class Rig(Trade):
         own = {"rpc": f"{self.proxy.url}/{name}", "devnet": False, "account": name} | self.settings[name]
         profiles.save(self.devnet.profile.model_copy(update=own), home)
         return home
+
+    def ipfs_of(self, name):
+        return self.devnet.ipfs
 
     def command(self, name):
         trust = [word for other in ("buyer", *MEMBERS) for word in ("--trust", self.address[other])]
@@ -139,9 +143,10 @@ class Rig(Trade):
 
         def reached():
             task = self.task(number)
+            waits = task.phase == Phase.DECIDING or task.closable_since
             if seen[0] != len(task.events):
                 seen[:] = len(task.events), time.monotonic()
-            elif hurry and (task.phase == Phase.DECIDING or task.closable_since) and time.monotonic() > seen[1] + 0.7:
+            elif hurry and waits and time.monotonic() > seen[1] + self.quiet_seconds:
                 self.skip(TURN)
                 seen[1] = time.monotonic()
             return task if condition(task) else None

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from marketplace.ethereum.wallet import GWEI
+from marketplace.ethereum.fees import GWEI
 from tests.promises.proxy import HostedNode
 from tests.trading import MEMBERS
 
@@ -47,6 +47,7 @@ def test_each_transaction_lands_once_under_the_cap_with_two_tasks_on_every_key(m
     rig = make_rig(proxy=HostedNode)
     for settings in rig.settings.values():
         settings |= {"confirmations": CONFIRMATIONS, "max_fee_gwei": CAP}
+    rig.proxy.log_range = 5
     numbers = [rig.market.index.count() + step for step in (1, 2)]
     rig.chain.rpc("anvil_mine", HostedNode.LAG)
 
@@ -83,7 +84,7 @@ def test_each_transaction_lands_once_under_the_cap_with_two_tasks_on_every_key(m
     assert max(each.max_fee for each in sent) == CAP * GWEI
     assert rig.unaccounted(*numbers) == 0
     assert all(rig.gain(name) > 0 for name in rig.processes)
-    assert all(rig.proxy.faults.values()), rig.proxy.faults
+    assert all(rig.proxy.faults[fault] for fault in HostedNode.FAULTS), rig.proxy.faults
 
 
 @pytest.mark.parametrize("command", ["aggregator run", "trainer run --data seller-1.npz", "task publish task.toml"])

@@ -3,19 +3,16 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import torch
 
-from marketplace.client.ipfs import Storage
-from marketplace.devnet import Kubo
 from marketplace.protocol import envelope
 from marketplace.protocol.messages import VoterFiles
 from marketplace.roles.aggregator.verifier import Verifier
-from tests.promises.rig import DAY, Rig
+from tests.promises.operators import Machines
+from tests.promises.rig import DAY
 from tests.trading import MEMBERS
 from trainer.base.errors import InputError
 from trainer.task.bundle import ValidationBundle
@@ -36,23 +33,7 @@ class Interpreter(subprocess.Popen):
     join = subprocess.Popen.wait
 
 
-class Machines(Rig):
-    def __init__(self, devnet, folder, cleanup):
-        super().__init__(devnet, folder)
-        self.nodes = {name: Kubo(folder / "ipfs" / name, swarm=True) for name in self.address}
-        for node in self.nodes.values():
-            cleanup.callback(node.stop, kill=True)
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(Kubo.start, self.nodes.values()))
-        self.storages = {name: Storage(node.url) for name, node in self.nodes.items()}
-        for name, node in self.nodes.items():
-            self.settings[name] = {"ipfs": node.url}
-            self.connect(name)
-
-    def connect(self, name):
-        for member in set(MEMBERS) - {name}:
-            self.storages[name]._request("/swarm/connect", self.storages[member]._request("/id")["Addresses"][0])
-
+class UnlikeMachines(Machines):
     def start(self, name, *command):
         if name not in HARDWARE:
             return super().start(name, *command)
@@ -62,15 +43,11 @@ class Machines(Rig):
             self.processes[name] = Interpreter(words, env=environment, stdout=log, stderr=log)
         return None
 
-    def pins(self, name):
-        return set(self.storages[name]._request("/pin/ls", type="recursive", name="fedmarket").get("Keys") or {})
-
 
 @pytest.fixture(scope="module")
 def traded(devnet, tmp_path_factory):
     """All three members must agree, on a score whose last digits depend on the kernels."""
-    with ExitStack() as cleanup:
-        rig = cleanup.enter_context(Machines(devnet, tmp_path_factory.mktemp("machines"), cleanup))
+    with UnlikeMachines(devnet, tmp_path_factory.mktemp("machines")) as rig:
         rig.start_all(*MEMBERS)
         top = {"metric": "log_loss", "model": {"architecture": "mlp", "hidden": [64, 64]}}
         path = rig.task_file(top=top, target=0.001, rounds=ROUNDS, quorum=3, keep_time=7 * DAY)

@@ -12,7 +12,7 @@ from marketplace.devnet import tools
 from marketplace.ethereum import wallet
 from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.chain import Chain
-from marketplace.ethereum.wallet import GWEI
+from marketplace.ethereum.fees import GWEI
 from marketplace.protocol.errors import Refused
 from marketplace.roles.aggregator.verifier import Verifier
 from tests.promises.actors import HandMember, HandSeller
@@ -166,7 +166,7 @@ def test_an_event_that_the_node_left_out_is_fetched_again(module_rig, tmp_path, 
     for name in rig.sellers:
         HandSeller(rig, name).join(task)
     market.sync()
-    assert len(market.index.events(task.id)) == 3
+    assert len(market.index.logs(task.id)) == 2
     assert len(market.task(task.id).seats) == 3
 
 

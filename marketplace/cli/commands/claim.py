@@ -10,6 +10,7 @@ from marketplace.cli.output import json_option, print_json, printable
 from trainer.base.errors import InputError
 
 if TYPE_CHECKING:
+    from marketplace.client.session import Session
     from marketplace.home.profile import Profile
 
 
@@ -25,7 +26,7 @@ def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json:
     """
     from marketplace.ethereum.chain import NodeError
     from marketplace.home import keystore
-    from marketplace.protocol.errors import Refused
+    from marketplace.protocol.errors import MissingHistory, Refused
     from marketplace.reports.tasks import token_record
     from marketplace.reports.wording import money
 
@@ -33,11 +34,13 @@ def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json:
     market, claims, refusals = session.market, [], []
     to = keystore.address_of(to) if to else session.address
     session.catch_up()
-    # Tasks that only name this account as a payee must be given by number: a stranger's could use a gas-burning token.
-    enrolments = (market.index.events_by(session.address, name) for name in ("Published", "Joined", "Accepted"))
-    mine = sorted({event.args["task"] for events in enrolments for event in events})
-    for number in numbers or mine:
-        task = market.pass_deadline(market.task(number))
+    lost = [] if numbers else market.survey()
+    for number in numbers or _enrolled(session):
+        try:
+            task = market.pass_deadline(market.task(number))
+        except MissingHistory as error:
+            refusals.append(str(error))
+            continue
         try:
             task = session.close_and_confirm(task) if task.closable_since is not None else task
             if amount := session.claim(task, to):
@@ -49,9 +52,31 @@ def claim(numbers: tuple[int, ...], to: str | None, profile: "Profile", as_json:
         if session.address == task.terms.buyer and market.clock() > (market.kept_until(task) or float("inf")):
             with suppress(InputError):  # a buyer has no daemon to unpin its files, and a claim must not need IPFS
                 session.task_files.release(task)
+    if lost:
+        click.echo(
+            f"note: the node lacks the logs of {len(lost):,} of the market's tasks, up to task {lost[-1]}; "
+            "if any is yours, use another --rpc, or `fedmarket records import`",
+            err=True,
+        )
     if as_json:
         print_json(claims)
     elif not claims and not refusals:
         click.echo("Nothing to claim; see `fedmarket earnings`.")
     if refusals:
         raise InputError(" | ".join(refusals))
+
+
+def _enrolled(session: "Session") -> list[int]:
+    """The tasks that the account published, joined or accepted, by the index or by the home's records.
+
+    Tasks that only name it as a payee must be given by number: a stranger's could use a token that burns gas.
+    """
+    market, names = session.market, ("Published", "Joined", "Accepted")
+    found = {event.args["task"] for name in names for event in market.index.events_by(session.address, name)}
+    for number in set(market.reader.records.numbers()) - found:
+        if any(
+            log.event.name in names and log.account == session.address
+            for log in market.reader.records.read(number).logs
+        ):
+            found.add(number)
+    return sorted(found)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @account_options
 @json_option
 def doctor(profile: "Profile", as_json: bool) -> None:
-    """Check the node, chain id, clock, contracts, IPFS, keys and balances, and name the cure for each failure.
+    """Check the node, contracts, history, IPFS, keys, balances and waiting transactions, and name each cure.
 
     It sends no transaction.
     """

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from marketplace.home.profile import Profile
     from marketplace.protocol.task_state import Task
 
+ETHER_LINE = "today {buyer:.2g} for you, {each_seller:.2g} a seller, {total:.2g} in all ({l1_fees:.2g} of it L1 fees)"
 file_argument = click.argument("path", metavar="FILE", type=Path)
 force_option = click.option("--force", is_flag=True, help="Replace the file if it exists.")
 
@@ -88,11 +89,13 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
     from marketplace.roles.buyer.publishing import Publication, token_of
 
     file = Publication.read(path)
-    token = token_of(open_task_files(profile).market, file.offer) if profile.rpc else Token(ZERO_ADDRESS, "tokens", 18)
+    market = open_task_files(profile).market if profile.rpc else None
+    token = token_of(market, file.offer) if market else Token(ZERO_ADDRESS, "tokens", 18)
     terms, units = file.terms(ZERO_ADDRESS, token, file.offer.committee), token._asdict()
     result = quoting.quote(file, terms, rows or max(len(file.job.validation), file.job.spec.min_samples))
+    ether = quoting.ether_of(terms, market.chain) if market else None
     if as_json:
-        return print_json(result | {"token": units})
+        return print_json(result | {"token": units, "ether": ether})
     print_table([{result["metric"]: row["score"], "price": amount(row["price"], units)} for row in result["prices"]])
     gas, sizes, seconds = result["gas"], result["upload_bytes"], result["seconds"]
     click.echo()
@@ -101,6 +104,7 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
             "baseline": f"{result['baseline']:.4f}, with noise of up to {result['noise']:.2g}",
             "escrow": f"{money(result['escrow'], units)}, of which {amount(result['fees'], units):,f} are fees",
             "gas": f"about {gas['buyer']:,} for you, {gas['each_seller']:,} for each seller, {gas['total']:,} in all",
+            **({"ether": ETHER_LINE.format(**ether)} if ether else {}),
             "upload": f"{sizes['buyer'] / 1e6:.2f} MB for you, {sizes['seller_round'] / 1e6:.2f} MB a seller a round",
             "training": f"about {seconds['training_round']:.2g} s a round for {result['rows']:,} rows on this machine",
             "deadlines": f"the task ends within {seconds['at_most'] / 3600:,.1f} hours",

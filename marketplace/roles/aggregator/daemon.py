@@ -65,6 +65,7 @@ class Aggregator(Daemon):
             job, pin = self.task_files.manifest(task).job, self.task_files.pin_name(terms)
             for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (job, MAX_JOB_BYTES + envelope.OVERHEAD)):
                 self.task_files.storage.keep(file, limit, pin)  # so that the buyer may go offline
+        self.market.committee_keys(task)  # without them no vote could be cast, and the bond would be lost
         self.session.send(self.market.contract("accept", terms, deposit=(terms.token, terms.bond)))
         log.info("task %d: accepted", task.id)
 

@@ -1,10 +1,13 @@
 """What a task will cost, before any money moves."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from marketplace.ethereum import op_stack
+from marketplace.ethereum.chain import Chain
 from marketplace.protocol import settlement
-from marketplace.protocol.terms import Terms, from_chain_score, to_chain_score
+from marketplace.protocol.terms import POINT_BYTES, Terms, from_chain_score, to_chain_score
 
 if TYPE_CHECKING:
     from marketplace.roles.buyer.publishing import Publication
@@ -17,6 +20,7 @@ POST_GAS = 37_000
 VOTE_GAS = 40_000
 SETTLE_GAS, SETTLE_LINE_GAS = 130_000, 7_000
 CLAIM_GAS = 50_000
+WORD = 32  # bytes that each argument of a call takes
 
 
 def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
@@ -51,11 +55,29 @@ def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
 
 
 def gas_of(terms: Terms) -> dict[str, int]:
+    """The gas that the buyer, each seller, the committee and all of them together will use."""
+    return _by_party(terms, lambda gas, _data_bytes: gas)
+
+
+def ether_of(terms: Terms, chain: Chain) -> dict[str, float]:
+    """What the same parties will pay in ether at today's prices. `l1_fees` is the part of the total that is not gas."""
+    price = chain.block().base_fee + chain.tip()
+    l1_fees = _by_party(terms, lambda gas, data_bytes: op_stack.l1_fee(chain, data_bytes, gas))
+    costs = {party: gas * price + l1_fees[party] for party, gas in gas_of(terms).items()}
+    return {name: wei / 1e18 for name, wei in (costs | {"l1_fees": l1_fees["total"]}).items()}
+
+
+def _by_party(terms: Terms, cost: Callable[[int, int], int]) -> dict[str, int]:
+    """Add up `cost(gas, bytes of data)` over each party's transactions."""
     sellers, members = terms.max_sellers, len(terms.committee)
-    seller = JOIN_GAS + math.ceil(POST_GAS * terms.rounds * terms.per_round / sellers) + CLAIM_GAS
-    votes = VOTE_GAS * terms.quorum * (terms.rounds + 1)
-    committee = members * (ACCEPT_GAS + CLAIM_GAS) + votes + SETTLE_GAS + SETTLE_LINE_GAS * (sellers + members)
-    buyer = PUBLISH_GAS + CLAIM_GAS
+    terms_bytes, points_bytes = WORD * (len(terms) + 2 + members), POINT_BYTES * sellers
+    approval, claim = cost(0, 2 * WORD), cost(CLAIM_GAS, WORD * (8 + (sellers + members).bit_length()))
+    posts = math.ceil(cost(POST_GAS, 4 * WORD) * terms.rounds * terms.per_round / sellers)
+    seller = approval + cost(JOIN_GAS, terms_bytes + 4 * WORD) + posts + claim
+    votes = cost(VOTE_GAS, 9 * WORD + points_bytes) * terms.quorum * (terms.rounds + 1)
+    settle = cost(SETTLE_GAS + SETTLE_LINE_GAS * (sellers + members), terms_bytes + WORD * (5 + sellers) + points_bytes)
+    committee = members * (approval + cost(ACCEPT_GAS, terms_bytes) + claim) + votes + settle
+    buyer = approval + cost(PUBLISH_GAS, terms_bytes) + claim
     return {
         "buyer": buyer,
         "each_seller": seller,

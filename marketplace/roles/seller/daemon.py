@@ -81,6 +81,7 @@ class Seller(Daemon):
                 raise Declined("a Hi-GAS task is joined with `fedmarket higas company`, and no other task is")
             proof = self._proof(task)
             self._choose(task)
+        self.market.committee_keys(task)  # without them no update could be posted, and the stake would be lost
         arguments = (terms, self.session.key, self.payee(task), proof)
         self.session.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
         log.info("task %d: joined with %s", task.id, self._chosen(task).label)

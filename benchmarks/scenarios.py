@@ -12,7 +12,8 @@ from trainer.base.schema import read_toml
 from trainer.data.examples import Examples
 from trainer.data.source import Source
 from trainer.round.transitions import appraise, reward
-from trainer.task.bundle import TaskFile, ValidationBundle
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 from trainer.workflows.simulation import play
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -93,8 +93,10 @@ class Trade:
     def task_file(self, name="task.toml", *, top=None, **market):
         offer = {"budget": 1000, "target": 0.999, "least_gain": 0.1, "rounds": 2, "committee": MEMBERS}
         offer |= {"fee": 3, "bond": 10, "min_sellers": len(self.sellers), "max_sellers": len(self.sellers)}
-        document = {"version": 1, "title": "Simulated blobs", "metric": "accuracy"}
+        document = {"version": 2, "title": "Simulated blobs", "metric": "accuracy"}
         document |= {"data": {"validation": "validation.npz"}, "model": {"architecture": "mlp", "hidden": [16]}}
+        # At this rate the buyer's own training gets nowhere, and sets a low baseline. The committee stretches a step.
+        document |= {"training": {"learning_rate": 0.0002}}
         (self.folder / name).write_text(tomlkit.dumps(document | (top or {}) | {"market": offer | market}))
         return self.folder / name
 

@@ -66,11 +66,13 @@ def print_payouts(report: JsonObject, names: Mapping[str, str]) -> None:
             {"seller": named(seller["address"], names)}
             | {name: seller[name] for name in ("samples", "value", "stderr", "share") if name in seller}
             | {"tokens": amount(seller["tokens"], token), "claimed": seller["claimed"]}
-            | {"notes": "; ".join(seller["reasons"])}
             for seller in report["sellers"]
         ]
     )
     click.echo()
+    for seller in report["sellers"]:
+        for line in filter(None, (seller["explanation"], *seller["reasons"])):
+            click.echo(printable(f"{named(seller['address'], names)}: {line}"))
     outcome = f"the buyer gets {money(report['refund'], token)} back"
     outcome = "this is final once the task is settled" if report["refund"] is None else outcome
     click.echo(

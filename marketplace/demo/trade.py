@@ -25,7 +25,7 @@ from trainer.base.errors import InputError
 USUAL_LEAST_SELLERS = 3
 CLAIM_SECONDS = 120
 TASK = """\
-version = 1
+version = 2
 title = "Handwritten digits"
 metric = "accuracy"
 
@@ -37,8 +37,8 @@ architecture = "mlp"
 
 [market]
 budget = 1000
-target = 0.99
-least_gain = 0.1
+target = 0.98
+least_gain = 0.01
 rounds = {rounds}
 committee = ["aggregator-1", "aggregator-2", "aggregator-3"]
 fee = 3

@@ -10,6 +10,7 @@ from marketplace.higas.channels import Channel
 from marketplace.protocol import signed
 from marketplace.protocol.task_state import Task
 from trainer.base.errors import InputError
+from trainer.higas.rule import settings_of
 from trainer.higas.settings import HigasSettings
 from trainer.task.spec import Spec
 
@@ -44,9 +45,9 @@ class StationLink:
 def terms_of(task_files: TaskFiles, task: Task) -> tuple[Spec, HigasSettings]:
     """A task's spec and its Hi-GAS settings. Raise an error if it is not a Hi-GAS task."""
     spec = task_files.manifest(task).spec
-    if spec.higas is None:
+    if (settings := settings_of(spec)) is None:
         raise InputError(f"task {task.id} is not a Hi-GAS task; see `fedmarket task list`")
-    return spec, spec.higas
+    return spec, settings
 
 
 def state_folder(session: Session, task: int) -> Path:

@@ -2,23 +2,26 @@
 
 from marketplace.protocol.terms import SCORE_SCALE, Terms, from_chain_score, to_chain_score
 from trainer.base.errors import InputError
-from trainer.base.metrics import METRICS
-from trainer.round import transitions as rules
+from trainer.round.state import State
+from trainer.round.transitions import noise_floor
 
 
-def check_goal(terms: Terms, state: rules.State, metric: str) -> None:
-    if (gain := terms.least_gain / SCORE_SCALE) <= (noise := rules.noise_floor(state)):
+def check_goal(terms: Terms, state: State) -> None:
+    """Raise unless the least gain is above noise and within reach, and the target is better than the baseline."""
+    metric, scorer = state.spec.metric, state.scorer
+    if (gain := terms.least_gain / SCORE_SCALE) <= (noise := noise_floor(state)):
         raise InputError(
             f"least_gain is {gain:g}, which noise alone could reach; raise it above {noise:.3g}, or add validation rows"
         )
     if metric == "accuracy" and terms.target > SCORE_SCALE:
         raise InputError("the target is an accuracy over 1; write 98% as 0.98")
-    baseline, perfect = to_chain_score(METRICS[metric].signed(state.baseline)), SCORE_SCALE * (metric == "accuracy")
+    baseline, perfect = to_chain_score(scorer.metric.signed(state.baseline)), SCORE_SCALE * (metric == "accuracy")
+    reached = f"{scorer.baseline_source} reaches {metric} {state.baseline:.4g}"
     if baseline + terms.least_gain > perfect:
         room = (perfect - baseline) / SCORE_SCALE
-        raise InputError(f"least_gain is {gain:g}, and a perfect model would gain {room:.4g}; lower it")
+        raise InputError(f"least_gain is {gain:g}, but {reached}, so a perfect model would gain {room:.4g}; lower it")
     if terms.target <= baseline:
         raise InputError(
-            f"the target of {from_chain_score(terms.target):g} is no better than the baseline's "
-            f"{metric} of {state.baseline:.4g}; set a better one"
+            f"the target of {from_chain_score(terms.target):g} is no better than the baseline: {reached}; "
+            "set a better one"
         )

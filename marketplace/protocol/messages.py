@@ -4,11 +4,12 @@ import hashlib
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from marketplace.protocol.addresses import Address
 from marketplace.protocol.offer import MAX_ALLOWED
 from marketplace.protocol.terms import Proposal, pack_points, to_chain_score
+from marketplace.protocol.version_1 import migrated_verdict
 from trainer.base.errors import InputError
 from trainer.base.metrics import METRICS
 from trainer.base.schema import Schema
@@ -30,15 +31,18 @@ Title = Annotated[str, Field(max_length=200)]
 
 
 class Message(Schema):
+    """A JSON file that another party wrote."""
+
     @classmethod
     def parse(cls, raw: Any, source: str) -> Self:
+        """Read it, unless it holds more than MAX_VALUES values."""
         if isinstance(raw, bytes) and _crowded(raw):
             raise InputError(f"{source} holds over {MAX_VALUES:,} values")
         return super().parse(raw, source)
 
 
 def _crowded(raw: bytes) -> bool:
-    """Marks inside strings do not count, for a seller words part of its own refusal."""
+    """Whether JSON holds over MAX_VALUES values, by counting the commas and brackets outside its strings."""
     bare = JSON_TEXT.sub(b"", raw, count=2 * MAX_VALUES)  # a value has at most a name and a text
     return sum(map(bare.count, (b",", b"[", b"{"))) > MAX_VALUES
 
@@ -46,15 +50,17 @@ def _crowded(raw: bytes) -> bool:
 class Manifest(Message):
     """What anyone may know of a task."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     title: Title
     spec: Spec
     job: Word  # the initial weights, the validation set and its statistics, encrypted to the committee
     job_digest: Word
     buyer_key: Word
     allowed: tuple[Address, ...] = Field((), max_length=MAX_ALLOWED)
+    stop_at_target: bool = True  # version 1 lacks this, and always stopped
 
     def encode(self) -> bytes:
+        """The manifest as JSON. Raises if it is too large for others to read."""
         if len(raw := super().encode()) > MAX_MANIFEST_BYTES or _crowded(raw):
             raise InputError(
                 f"the task's manifest exceeds {MAX_MANIFEST_BYTES:,} bytes or {MAX_VALUES:,} values, so nobody would "
@@ -64,12 +70,23 @@ class Manifest(Message):
 
 
 class Report(Message):
-    """The whole of a proposal. The chain holds its SHA-256, its best score and its points."""
+    """The whole of a proposal. The chain holds its SHA-256, its priced score and its points."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     verdict: Verdict
     model: Word  # the digest of the current model
     best: Word | None = None  # and of the best one, once the buyer pays for it
+    priced: int | None = Field(None, gt=-(2**71), lt=2**71)  # see `priced_score`; in version 1 it was the best score
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, raw: Any) -> Any:
+        if not (isinstance(raw, dict) and raw.get("version") == 1):
+            return raw
+        try:
+            return raw | {"verdict": migrated_verdict(raw["verdict"])}
+        except (AttributeError, KeyError, OverflowError, TypeError):
+            raise ValueError("it is not a report of version 1") from None
 
 
 class VoterFiles(Message):
@@ -83,14 +100,19 @@ class VoterFiles(Message):
 
 
 def proposal_of(text: str, report: Report, metric: str, seats: int) -> Proposal:
-    """`seats` is 0 in the opening decision, which gives no points."""
-    return Proposal(hashlib.sha256(text.encode()).digest(), *outcome(report.verdict, metric, seats))
+    """What a vote for the report names on chain. `seats` is 0 in the opening decision, which gives no points."""
+    priced = best_on_chain(report.verdict, metric) if report.priced is None else report.priced
+    return Proposal(hashlib.sha256(text.encode()).digest(), priced, points_on_chain(report.verdict, seats))
 
 
-def outcome(verdict: Verdict, metric: str, seats: int) -> tuple[int, bytes]:
-    """A verdict's best score and points, as the contract takes them."""
-    withheld = pack_points({0: verdict.withheld}, 1) if verdict.withheld else b""
-    return to_chain_score(METRICS[metric].signed(verdict.best_score)), pack_points(verdict.points, seats) + withheld
+def best_on_chain(verdict: Verdict, metric: str) -> int:
+    """A verdict's best score in the chain's fixed point, where higher is better."""
+    return to_chain_score(METRICS[metric].signed(verdict.best_score))
+
+
+def points_on_chain(verdict: Verdict, seats: int) -> bytes:
+    """A verdict's points as the contract takes them. Withheld points follow the last seat's, and pay nobody."""
+    return pack_points(verdict.points, seats) + (pack_points({0: verdict.withheld}, 1) if verdict.withheld else b"")
 
 
 class Labels(NamedTuple):
@@ -100,12 +122,15 @@ class Labels(NamedTuple):
     market: str
 
     def job(self, buyer: str, salt: int) -> str:
+        """A buyer's validation bundle."""
         return f"job/{self.chain}/{self.market}/{buyer}/{salt}"
 
     def update(self, task: int, number: int, seller: str) -> str:
+        """A seller's update in one round."""
         return f"update/{self.chain}/{self.market}/{task}/{number}/{seller}"
 
     def model(self, task: int) -> str:
+        """Any of a task's models."""
         return f"model/{self.chain}/{self.market}/{task}"
 
     def pin(self, buyer: str, salt: int) -> str:

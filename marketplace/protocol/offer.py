@@ -37,7 +37,8 @@ class Offer(Schema):
 
     budget: Decimal = Field(gt=0, description="The most that the sellers earn, in whole tokens.")
     token: str | None = Field(None, description="The ERC-20's address. By default, the profile's.")
-    target: float = Field(ge=0, description="The score that earns the whole budget and ends the task.")
+    target: float = Field(ge=0, description="The score that earns the whole budget.")
+    stop_at_target: bool = Field(False, description="End the task at the target, and save the later rounds' fees.")
     least_gain: float = Field(ge=1e-9, description="Nothing is paid unless the model beats the baseline by this much.")
     guaranteed: float = Field(0.5, ge=0, le=1, description="The part of the budget that the least gain earns.")
     rounds: int = Field(10, ge=1, lt=2**16 - 1, description="The most rounds of training.")

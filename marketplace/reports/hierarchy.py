@@ -10,6 +10,7 @@ from marketplace.reports.tasks import verdict_of
 from trainer.base.errors import InputError
 from trainer.higas.records import Measures, Reward, SelfReportedScores
 from trainer.higas.rewards import of_stations
+from trainer.higas.rule import CompanyDetails, settings_of
 from trainer.higas.settings import HigasSettings
 
 MAX_MEASURES_BYTES = 2**16
@@ -21,14 +22,15 @@ def hierarchy(task_files: TaskFiles, task: Task) -> dict[str, Any] | None:
 
     Amounts are in base units. Until the task is settled, they are what its last decision would pay.
     """
-    settings = task_files.manifest(task).spec.higas
+    settings = settings_of(task_files.manifest(task).spec)
     if settings is None:
         return None
     last = task.decisions[-1].proposal if task.decisions else None
     verdict, pay = (
         (verdict_of(task_files, task, task.rounds[-2]), settlement.seat_pay(task, last)) if last else (None, [])
     )
-    figures, rewards = (verdict.figures, verdict.rewards) if verdict else ({}, {})
+    details = CompanyDetails.parse(verdict.details if verdict else {}, "the last decision")
+    figures, rewards = details.figures, details.rewards
     companies = []
     for index, seat in enumerate(task.seats):
         tokens = pay[index] if pay else 0

@@ -10,7 +10,6 @@ from marketplace.client.task_files import TaskFiles
 from marketplace.protocol import settlement
 from marketplace.protocol.task_state import Task
 from marketplace.reports.tasks import token_record, verdict_of
-from trainer.round.verdict import Statement
 
 AMOUNTS = ("earned", "spent", "claimable", "claimed")
 COUNTS = ("drawn", "delivered", "decisions", "votes", "faulty")
@@ -30,10 +29,11 @@ def payouts(task_files: TaskFiles, task: Task) -> dict[str, Any]:
             "value": statements[index].value if index in statements else None,
             "stderr": statements[index].stderr if index in statements else None,
             "share": shares[index],
-            "share_stderr": _share_stderr(shares[index], statements.get(index)),
+            "share_stderr": statements[index].share_stderr if index in statements else None,
             "tokens": pay[index],
             "claimed": bool(task.lines) and task.lines[index].claimed_to is not None,
             "reasons": list(statements[index].reasons) if index in statements else [],
+            "explanation": statements[index].explanation if index in statements else "",
         }
         for index, seat in enumerate(task.seats)
     ]
@@ -77,11 +77,6 @@ def history(market: Market, account: str) -> dict[str, Any]:
         "roles": dict(roles),
         "tasks": records,
     }
-
-
-def _share_stderr(share: float, statement: Statement | None) -> float | None:
-    """A share is in proportion to its value, so it has the same relative error."""
-    return min(share * statement.stderr / statement.value, 1.0) if statement and statement.value > 0 else None
 
 
 def _cached_earning(market: Market, number: int, account: str, now: int) -> dict[str, Any] | None:

@@ -16,6 +16,7 @@ from marketplace.protocol.terms import NO_ALLOW_LIST, SCORE_SCALE, Phase, from_c
 from marketplace.reports.state_counts import CLOSING_EVENTS
 from trainer.base.errors import InputError
 from trainer.data.recipe import Recipe
+from trainer.higas.rule import settings_of
 from trainer.round.verdict import Verdict
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
         "per_round": terms.per_round,
         "parameters": spec and spec.graph.parameters,
         "method": spec and spec.valuation.method,
-        "higas": bool(spec and spec.higas),
+        "higas": bool(spec and settings_of(spec)),
         "columns": [*spec.recipe.numbers, *spec.recipe.categories] if spec else [],
         "classes": list(spec.recipe.classes) if spec else [],
         "fee": terms.fee,
@@ -179,9 +180,7 @@ def _outcome(task_files: TaskFiles, task: Task, played: Round) -> tuple[float | 
     if (stored := index.recall(name)) is None:
         if (verdict := verdict_of(task_files, task, played)) is None:
             return None, []
-        unused = sorted(verdict.findings.keys() - verdict.coefficients.keys())
-        reasons = [(seat, verdict.refusals.get(seat) or ", ".join(verdict.findings[seat])) for seat in unused]
-        stored = index.remember(name, json.dumps([verdict.score, reasons]).encode())
+        stored = index.remember(name, json.dumps([verdict.score, list(verdict.left_out.items())]).encode())
     score, left_out = json.loads(stored)
     return score, left_out
 

@@ -14,8 +14,11 @@ from marketplace.client.ipfs import Missing
 from marketplace.client.task_files import TaskFiles
 from marketplace.protocol import settlement
 from marketplace.protocol.errors import Unavailable
+from marketplace.protocol.messages import best_on_chain
+from marketplace.protocol.priced_score import priced_score
 from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
 from trainer.base.errors import InputError
+from trainer.task.refusal import WORDING
 
 if TYPE_CHECKING:
     from marketplace.roles.aggregator.verifier import Verifier
@@ -59,8 +62,8 @@ def _checks(task_files: TaskFiles, task: Task, replay: "Replay | None") -> Itera
         if replay and halted:
             yield Check(played.number, "replay", UNCHECKED, "it builds on a round that could not be confirmed")
         elif replay:
-            yield (replayed := check(played.number, "replay", partial(replay.round, played, decision)))
-            halted = replayed.result != HOLDS
+            yield check(played.number, "replay", partial(replay.round, played, decision))
+            halted = replay.rounds <= played.number
     if replay and task.decisions:
         yield check(len(task.decisions) - 1, "delivery", replay.delivery)
     if task.lines:
@@ -97,7 +100,7 @@ def _report_fault(task_files: TaskFiles, task: Task, played: Round, decision: Pr
     """Check a report against the round's draw and posts. `TaskFiles.report` has checked it against the vote."""
     found = task_files.report(task, decision)
     verdict, drawn = found.verdict, set(task.drawn(played.number))
-    if unposted := verdict.coefficients.keys() - played.posts.keys():
+    if unposted := verdict.step.updates.keys() - played.posts.keys():
         return f"it uses an update of seat {min(unposted)}, which posted none"
     if odd := (verdict.refusals.keys() | played.posts.keys()) ^ drawn:
         return f"what it says of seat {min(odd)} does not match who was drawn and who posted"
@@ -106,9 +109,12 @@ def _report_fault(task_files: TaskFiles, task: Task, played: Round, decision: Pr
     served = {seat for earlier in task.rounds[: played.number + 1] for seat in earlier.posts}
     if idle := {seat for seat, points in verdict.points.items() if points} - served:
         return f"it gives points to seat {min(idle)}, which has posted nothing"
-    before, best = task.decisions[played.number - 1].proposal.best, decision.proposal.best
-    if best < before or (best > before and not (verdict.improved and verdict.best_score == verdict.score)):
-        return "its best score is neither the earlier one nor a better one of this round's model"
+    manifest, before = task_files.manifest(task), task_files.report(task, task.decisions[played.number - 1]).verdict
+    if verdict.best_score != (verdict.score if verdict.improved else before.best_score):
+        return "its best score is neither the earlier one nor that of this round's model"
+    best = best_on_chain(verdict, manifest.spec.metric)
+    if decision.proposal.best != priced_score(task, played.number, best, stop_at_target=manifest.stop_at_target):
+        return "the score that it gives the contract does not follow from its best score"
     if any(settlement.seat_pay(task, decision.proposal)) != (found.best is not None):
         return "it gives the buyer a model for nothing" if found.best else "the buyer pays and gets no model"
     return None
@@ -134,6 +140,7 @@ class Replay:
 
     def __init__(self, task_files: TaskFiles, task: Task, key: PrivateKey, device: str) -> None:
         self.doubts: list[str] = []
+        self.rounds = 0  # applied so far
         self._task_files, self._task, self._key, self._device = task_files, task, key, device
         self._verifier: Verifier | None = None
 
@@ -143,6 +150,10 @@ class Replay:
 
         task = self._task
         verifier = self._verifier = self._verifier or Verifier(self._task_files, task, self._key, self._device)
+        if self._task_files.report(task, decision).version == 1:
+            verifier.apply(task, played)
+            self.rounds += 1
+            raise Unavailable("its model follows from its updates, but version 1's guards and values cannot be rerun")
         if objection := verifier.objection(task, played, decision):
             return objection
         # An update that was left out but is readable now is only a doubt: its seller may have hidden it at the time.
@@ -150,10 +161,11 @@ class Replay:
         if refusals.keys() & played.posts.keys():
             inbox.gather(FETCH_TIME, patient=False)
         self.doubts += [
-            f"round {played.number} left out seat {seat} ({refusals[seat]}), whose update this member can read"
+            f"round {played.number} left out seat {seat} ({WORDING[refusals[seat]]}), whose update this member can read"
             for seat in sorted(inbox.direct & refusals.keys())
         ]
         verifier.apply(task, played)
+        self.rounds += 1
         return None
 
     def delivery(self) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from trainer.data.source import Source
 from trainer.higas.history import History
 from trainer.higas.site import Site
-from trainer.task.bundle import TaskFile, ValidationBundle
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 from trainer.workflows import simulation
 from trainer.workflows.draft_higas import forecast_settings
 

@@ -18,7 +18,8 @@ from tests.trading import blobs
 from trainer.base.errors import InputError
 from trainer.round.state import UNPAID, WORDING
 from trainer.round.verdict import ALL_POINTS, MAX_REFUSAL, WHOLE, Finding, Statement, Verdict
-from trainer.task.bundle import TaskFile, ValidationBundle
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 from trainer.task.update import Update
 
 WORD = bytes(32)

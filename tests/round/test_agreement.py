@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from trainer.round.points import apportion
 
 from tests.round.small import times
 from trainer.round import guards
 from trainer.round.averaging import norm
-from trainer.round.points import apportion
 from trainer.round.transitions import advance, agrees, appraise, decide, opening, reward, start
 from trainer.round.verdict import Finding
 from trainer.workflows.simulation import opened

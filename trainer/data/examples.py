@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def take(self, chosen: np.ndarray | slice) -> Self:
+        """The rows that `chosen` indexes."""
+        columns: Any = {name: value[chosen] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **columns)
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the arrays that scoring needs. Pixels go back to bytes, which is exact and a quarter of the size."""

@@ -26,7 +26,7 @@ class Site:
     def update(self, model: Checkpoint, seed: int, rounds: int) -> Update:
         """From the joint model as it stands after `rounds`, with the figures of that model."""
         trained = update.train(model, self.history.train, seed=seed, device=self._device)
-        return replace(trained, figures=self.figures(model, rounds))
+        return replace(trained, figures=self.figures(model, rounds).model_dump(mode="json"))
 
     def seller(self) -> Callable[[Checkpoint, int], Update]:
         """For a simulation."""

@@ -2,58 +2,112 @@
 
 import math
 from collections.abc import Mapping
+from enum import StrEnum
 
-from trainer.round.points import apportion
+from trainer.pay.rule import Value
+from trainer.pay.standing import LEAST_EVIDENCE, Evidence
+from trainer.round.awarding import awarded, round_for_rule
 from trainer.round.state import State
-from trainer.round.verdict import Statement, Verdict
+from trainer.round.verdict import Step, Term, Verdict
+from trainer.task.update import Update
 
-COEFFICIENT_TOLERANCE = 1e-6  # relative, besides one unit of rounding
+EVIDENCE_TOLERANCE = 1e-3  # of a credit
+STEP_TOLERANCE = 1e-2  # of all terms' sizes together
+LOSS_TOLERANCE = 1e-4
 VALUE_TOLERANCE = 1e-3  # of all values' sizes together
 
 
-def agrees(state: State, mine: Verdict, theirs: Verdict) -> str | None:
-    """Why `theirs` cannot be endorsed, or None if it can."""
-    room = state.scorer.tolerance(mine.score)
-    if theirs.findings != mine.findings or theirs.refusals != mine.refusals:
-        return "it drops, clips or refuses other updates"
-    if theirs.figures != mine.figures:
-        return "its figures are not those that the companies signed"
-    if not same_coefficients(mine.coefficients, theirs.coefficients):
-        return "its coefficients differ"
-    if abs(theirs.score - mine.score) > room:
-        return f"its score is {theirs.score:.6g}, not {mine.score:.6g}"
+class Objection(StrEnum):
+    """The part of another member's verdict that does not hold. Each reads as the end of "it has ..."."""
+
+    REFUSALS = "other refusals"
+    EVIDENCE = "other credits"
+    STEP = "another step"
+    SCORE = "another score"
+    BASELINE = "another baseline"
+    BEST = "another best model or best score"
+    VALUES = "other values"
+    AWARD = "points or statements that do not follow from its values"
+
+
+def objection(state: State, updates: Mapping[int, Update], mine: Verdict, theirs: Verdict) -> Objection | None:
+    """Why `theirs` cannot be endorsed by a member whose own verdict on these updates is `mine`, or None if it can."""
+    if theirs.refusals != mine.refusals or theirs.notes:
+        return Objection.REFUSALS
+    if not same_evidence(state, mine.evidence, theirs.evidence):
+        return Objection.EVIDENCE
+    if not same_step(mine.step, theirs.step):
+        return Objection.STEP
+    if abs(theirs.score - mine.score) > state.scorer.tolerance(mine.score) or not same_loss(mine, theirs):
+        return Objection.SCORE
     if state.round == 0:
         if abs(theirs.best_score - mine.best_score) > state.scorer.tolerance(mine.best_score):
-            return f"its baseline is {theirs.best_score:.6g}, not {mine.best_score:.6g}"
-        empty = not (theirs.improved or theirs.points or theirs.statements or theirs.rewards)
-        return None if empty else "it rewards sellers before any has trained"
-    if theirs.improved != mine.improved or theirs.improved != improves(state, theirs):
-        return "it takes another model for the best"
-    if theirs.best_score != (theirs.score if theirs.improved else state.best_score):
-        return "its best score is not the best model's"
-    if not same_values(state, mine, theirs.statements):
-        return "its sellers' values differ"
-    implied = apportion(state, theirs, theirs.statements)
-    if (implied.points, implied.rewards) != (theirs.points, theirs.rewards):
-        return "its points do not follow from its values"
-    return None if implied.statements == theirs.statements else "its statements do not follow from its points"
+            return Objection.BASELINE
+        near = {name: getattr(mine, name) for name in ("score", "best_score", "loss")}
+        return None if theirs.changed(**near) == mine else Objection.AWARD
+    best_score = theirs.score if theirs.improved else state.best_score
+    if not mine.improved == theirs.improved == improves(state, theirs) or theirs.best_score != best_score:
+        return Objection.BEST
+    played = round_for_rule(state, updates, theirs)
+    if not (state.rule.exact or same_values(state, mine, theirs.values)):
+        return Objection.VALUES
+    values = state.rule.values(played, 0) if state.rule.exact else theirs.values
+    return None if awarded(state, played, theirs, values) == theirs else Objection.AWARD
 
 
 def improves(state: State, verdict: Verdict) -> bool:
-    signed = state.scorer.metric.signed
-    return any(verdict.coefficients.values()) and signed(verdict.score) > signed(state.best_score)
+    """Whether the round's model has the lowest loss on the steering rows so far."""
+    assert verdict.loss is not None and state.best_loss is not None
+    return bool(verdict.step.updates) and verdict.loss < state.best_loss
 
 
-def same_coefficients(mine: Mapping[int, int], theirs: Mapping[int, int]) -> bool:
-    return mine.keys() == theirs.keys() and all(
-        bool(own) == bool(theirs[seat]) and abs(own - theirs[seat]) <= 1 + COEFFICIENT_TOLERANCE * own
-        for seat, own in mine.items()
-    )
+def same_loss(mine: Verdict, theirs: Verdict) -> bool:
+    """Whether the two losses on the steering rows differ only as arithmetic can."""
+    assert mine.loss is not None
+    return theirs.loss is not None and math.isclose(mine.loss, theirs.loss, rel_tol=LOSS_TOLERANCE, abs_tol=1e-7)
 
 
-def same_values(state: State, mine: Verdict, theirs: Mapping[int, Statement]) -> bool:
-    """The differences are summed over sellers, so that a proposer cannot take a little from each of many."""
-    if mine.statements.keys() != theirs.keys():
+def same_evidence(state: State, mine: Evidence, theirs: Evidence) -> bool:
+    """Whether the credits differ only as arithmetic can.
+
+    A round that shows little gives small and unsteady credits, so the room includes a part of the earlier weight. That
+    part falls with the square of the round's number, which bounds what all rounds together can shift.
+    """
+    if mine.credits.keys() != theirs.credits.keys():
+        return False
+    earlier = max((standing.weight for standing in state.standings.values()), default=0)
+    weight = mine.weight + earlier / max(state.round, 1) ** 2 + LEAST_EVIDENCE
+    pairs = [(mine.weight, theirs.weight, weight), (mine.distinctness, theirs.distinctness, mine.distinctness)]
+    for seat, own in mine.credits.items():
+        other, room = theirs.credits[seat], max(weight, abs(own.usefulness))
+        pairs += [(own.usefulness, other.usefulness, room), (own.error, other.error, max(room, own.error))]
+        pairs += [(own.copies, other.copies, own.copies)]
+    return all(abs(own - other) <= EVIDENCE_TOLERANCE * room for own, other, room in pairs)
+
+
+def same_step(mine: Step, theirs: Step) -> bool:
+    """Whether the steps differ only as arithmetic can. Both must use the same updates, and hide them alike."""
+
+    def learned(step: Step) -> dict[str, Term]:
+        terms = [*step.updates.items(), ("momentum", step.momentum), ("cover", step.cover)]
+        return {str(name): term for name, term in terms if term}
+
+    return _same_terms(learned(mine), learned(theirs)) and _same_terms(mine.statistics, theirs.statistics)
+
+
+def _same_terms(mine: Mapping, theirs: Mapping) -> bool:
+    """Differences are summed over the terms, so that a proposer cannot take a little from each of many."""
+    if any(not math.isclose(mine[name].length, theirs[name].length, rel_tol=1e-6) for name in mine.keys() & theirs):
+        return False
+    if theirs.keys() - mine.keys():  # its length is unchecked, so its size says nothing
+        return False
+    difference = math.fsum(abs(term.size - (theirs[name].size if name in theirs else 0)) for name, term in mine.items())
+    return difference <= STEP_TOLERANCE * math.fsum(term.size for term in mine.values())
+
+
+def same_values(state: State, mine: Verdict, theirs: Mapping[int, Value]) -> bool:
+    """Whether sampled values differ only as arithmetic can. The differences are summed over the sellers."""
+    if mine.statements.keys() != theirs.keys() or any(each.usefulness is not None for each in theirs.values()):
         return False
     pairs = [(own, theirs[seat]) for seat, own in mine.statements.items()]
     room = state.scorer.tolerance(mine.score) + VALUE_TOLERANCE * math.fsum(abs(own.value) for own, _ in pairs)

@@ -1,78 +1,71 @@
-"""A quick look at mixes of a round's updates, on a sample of the validation rows, for the guards."""
+"""A model's outputs on the steering rows when its weights are moved, worked out here or on a Dask cluster."""
 
-import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.round.state import State
-from trainer.task.update import Update
-from trainer.valuation import Game
+from trainer.base import devices
+from trainer.base.tensors import Weights
+from trainer.round.averaging import Terms
+from trainer.task.checkpoint import Checkpoint
+from trainer.valuation import cluster
 
-FLOPS = 4 * 10**8
-FEWEST_ROWS = 1000
-MOST_OUTPUTS = 2**23
-RARE = 20  # a class with fewer rows counts for less, so that no single row sways the skill
-BLOWN_UP = -1e9
-
-
-class Look(NamedTuple):
-    skill: float  # 0 for a model that knows nothing of its inputs, and at most 1
-    losses: np.ndarray  # one a row: log loss, or squared or absolute error
-    confidence: float  # the mean probability given to the predicted class; 1 for numbers
-    outputs: Tensor
+BATCH_ACTIVATIONS = 2**22
 
 
 class Probe:
-    def __init__(self, state: State, updates: Mapping[int, Update], seed: int) -> None:
-        scorer, rows, graph = state.scorer, state.scorer.job.validation, state.spec.graph
-        count = min(max(FEWEST_ROWS, FLOPS // graph.flops), max(2, MOST_OUTPUTS // graph.outputs))
-        keys = hashlib.shake_128(scorer.secret + str(seed).encode()).digest(8 * len(rows))
-        chosen = np.argsort(np.frombuffer(keys, "<u8"), kind="stable")[:count]
-        self.classifies, self._power = scorer.metric.classifies, 2 if scorer.metric.rooted else 1
-        self._seats, self._y = sorted(updates), torch.from_numpy(rows.y[chosen])
-        deltas = [updates[seat].delta for seat in self._seats]
-        metric = "accuracy" if self.classifies else "mae"
-        self._game = Game(state.current.module(), deltas, rows.x[chosen], self._y, metric=metric, device=scorer.device)
-        self.noise = 2 / math.sqrt(len(chosen))  # a difference in skill that the choice of rows could make
-        self.rounding = 1e-4  # one that another machine's arithmetic could make
-        if self.classifies:
-            counts = torch.bincount(self._y).double()
-            weights = 1 / counts.clamp(min=RARE)
-            weights /= (weights * counts).sum()
-            self._weights, self._chance = weights[self._y], (weights * counts).max().item()
-            self.rounding += 2 * self._weights.max().item()
-            self.ignorant = -(counts / len(chosen))[self._y].log().numpy()  # the losses of the best constant
-        else:
-            middle = self._y.double().mean() if self._power == 2 else self._y.median()
-            self.ignorant = ((self._y.double() - middle).abs() ** self._power).numpy()
+    """One private copy of a model on a device, whose weights are overwritten for each look."""
 
-    def looks(self, mixes: Sequence[Mapping[int, float]]) -> Iterator[Look]:
-        """For each mix, the round's model plus the seats' updates times their factors."""
-        batch = max(1, MOST_OUTPUTS // (self._game.rows * self._game.outputs))
-        for first in range(0, len(mixes), batch):
-            factors = [[mix.get(seat, 0.0) for seat in self._seats] for mix in mixes[first : first + batch]]
-            for outputs in self._game.predictions(factors).cpu():
-                yield self._look(outputs.T.double())
+    def __init__(self, model: Checkpoint, x: np.ndarray, device: str) -> None:
+        self._model, self._device, graph = model, devices.resolve(device), model.spec.graph
+        self._source = model, x, device
+        self._module = model.module().to(self._device)
+        self._tensors = self._module.state_dict()
+        batches = min(math.ceil(len(x) * graph.activations / BATCH_ACTIVATIONS), max(len(x) // 2, 1))
+        self._batches = torch.from_numpy(x).tensor_split(batches)
+        self._norms = [self._module.get_submodule(name.rpartition(".")[0]) for name in graph.statistics]
 
-    def _look(self, outputs: Tensor) -> Look:
-        if not outputs.isfinite().all():
-            return Look(BLOWN_UP, np.full(len(outputs), -BLOWN_UP), 0.0, torch.zeros_like(outputs))
-        if not self.classifies:
-            losses = ((outputs[:, 0] - self._y).abs() ** self._power).numpy()
-            return Look(max(1 - losses.mean() / (self.ignorant.mean() or 1), BLOWN_UP), losses, 1.0, outputs)
-        logs = outputs.log_softmax(1)
-        top, predicted = logs.max(1)
-        skill = self._weights[predicted == self._y].sum().item() - self._chance
-        losses = -logs.gather(1, self._y[:, None])[:, 0].numpy()
-        return Look(skill, losses, top.exp().mean().item(), outputs - outputs.mean(1, keepdim=True))
+    def outputs(self, terms: Terms = (), statistics: Weights | None = None) -> Tensor:
+        """The outputs, in float64, of the model plus the terms.
+
+        BatchNorm uses `statistics`. Without them it uses each batch's own, so that a seller's pay cannot depend on the
+        running statistics that it sent.
+        """
+        with torch.no_grad(), devices.full_precision(self._device):
+            for name in self._model.spec.graph.learned:
+                moved = self._tensors[name].copy_(self._model.weights[name])
+                for vector, factor in terms:
+                    moved.add_(vector[name].to(self._device), alpha=factor)
+            for name, tensor in (statistics or {}).items():
+                self._tensors[name].copy_(tensor)
+            for layer in self._norms:
+                layer.train(statistics is None)
+            return torch.cat([self._module(batch.to(self._device)).cpu() for batch in self._batches]).double()
+
+    def each(self, moves: Terms, scheduler: str | None) -> Iterator[Tensor]:
+        """The outputs under each of the moves alone. With a `scheduler`, its workers share them out."""
+        if scheduler is None:
+            yield from (self.outputs([move]) for move in moves)
+            return
+        with cluster.connect(scheduler) as client:
+            (shared,) = client.scatter([_Shipped(self._source)], broadcast=True, hash=False)
+            size = math.ceil(len(moves) / len(client.nthreads()))
+            parts = [_Shipped(moves[first : first + size]) for first in range(0, len(moves), size)]
+            for part in client.map(_on_worker, client.scatter(parts, hash=False), source=shared, pure=False):
+                yield from part.result()
 
 
-def advantage(losses: np.ndarray, rival: np.ndarray) -> float:
-    """By how many standard errors `losses` are below the rival's. Differences as small as rounding count for little."""
-    gains = rival - losses
-    return float(gains.mean() / (gains.std() / math.sqrt(len(gains)) + 1e-5 * np.abs(rival).mean() + 1e-30))
+@dataclass(frozen=True)
+class _Shipped:
+    """Keeps Dask from reading the tuples and dicts inside as a graph of tasks."""
+
+    content: Any
+
+
+def _on_worker(moves: _Shipped, source: _Shipped) -> list[Tensor]:
+    return list(Probe(*source.content).each(moves.content, None))

@@ -1,103 +1,91 @@
-"""What a committee member remembers between rounds. All of it follows from the job, the updates and the verdicts."""
+"""What a committee member remembers between rounds. All of it follows from the bundle, the updates and the verdicts."""
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
-import numpy as np
-
+from trainer.base.errors import InputError
 from trainer.base.tensors import Weights
-from trainer.higas.records import SelfReportedScores
+from trainer.pay.rule import Award, PayRule
+from trainer.pay.standing import Standing
+from trainer.pay.statement import Statement
+from trainer.round.averaging import Terms, stepped
 from trainer.round.scorer import Scorer
-from trainer.round.verdict import Finding, Statement, Verdict
+from trainer.round.verdict import Step, Verdict
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.spec import Spec
+from trainer.task.update import Update
 
-SCALED_TURN = 0.75
-IDLE = (Finding.EMPTY, Finding.REPLAY, Finding.NOISE)
-BAD = (Finding.OVERSIZED, Finding.USELESS, Finding.HARMFUL)
-UNPAID = "no new points: more of its updates were useless or harmful than were used"
-WORDING = {
-    Finding.REFUSED: "not used in {rounds}: {refusal}",
-    Finding.EMPTY: "dropped in {rounds}: the update changes nothing",
-    Finding.OVERSIZED: "dropped in {rounds}: the update is over 10,000 times as long as the median",
-    Finding.COPY: "dropped in {rounds}: the update is a near-copy of an earlier seat's, which is paid for both",
-    Finding.REPLAY: "dropped in {rounds}: the update only repeats earlier global steps",
-    Finding.NOISE: "dropped in {rounds}: beyond earlier global steps, the update cannot be told from noise",
-    Finding.USELESS: "dropped in {rounds}: the seller's own model has learnt nothing, and does not help the average",
-    Finding.HARMFUL: "dropped in {rounds}: the average is clearly better without the update",
-    Finding.SUSPECT: "dropped in {rounds}: given the earlier updates, this one had to help clearly and did not",
-    Finding.CLIPPED: "clipped in {rounds}: the update is over twice as long as the median",
-    Finding.SCALED: "clipped in {rounds}, paid at three quarters: the update is too long for the samples behind it",
-    Finding.CAPPED: "capped in {rounds}: the claimed samples are over twice the median",
-    Finding.OVERCLAIMED: "capped in {rounds} at the median: the update is too short for the samples that it claims",
-    Finding.HELD: "not used in {rounds}: the model stayed as it was, as the usable updates made no safe average",
-}
-
-
-@dataclass(frozen=True)
-class Record:
-    """What has become of one seller's updates."""
-
-    used: int = 0
-    turns: float = 0  # the rounds that are paid for
-    findings: Counter[Finding] = field(default_factory=Counter)
-    refusal: str = ""  # the latest
-
-    def after(self, used: bool, findings: tuple[Finding, ...], refusal: str | None) -> Self:
-        tally = self.findings + Counter(findings)
-        turns = self.turns + used * (SCALED_TURN if Finding.SCALED in findings else 1)
-        return replace(self, used=self.used + used, turns=turns, findings=tally, refusal=refusal or self.refusal)
-
-    @property
-    def suspect(self) -> bool:
-        """More bad updates than used ones, or nothing but idle ones so far. Absence casts no suspicion."""
-        counted = BAD if self.used else BAD + IDLE
-        return sum(self.findings[finding] for finding in counted) > self.used
-
-    @property
-    def reasons(self) -> tuple[str, ...]:
-        unpaid = (UNPAID,) if self.used and self.suspect else ()
-        return unpaid + tuple(
-            wording.format(rounds=f"{count} round" + "s" * (count > 1), refusal=self.refusal)
-            for finding, wording in WORDING.items()
-            if (count := self.findings[finding])
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Influence:
-    """How a seller pulled on the model. Both are sums over the rounds that used its update."""
-
-    pull: Weights  # weight * (update - global step); all sellers' pulls add up to zero
-    weight: float
+RECENT_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """A task between two rounds."""
+
     scorer: Scorer
-    initial: Checkpoint
+    rule: PayRule
     current: Checkpoint
     best: Checkpoint
     baseline: float
     best_score: float
+    initial_loss: float | None = None  # on the steering rows, as the opening verdict gave it
+    best_loss: float | None = None
     round: int = 0  # the next to be decided; 0 is the opening
-    steps: tuple[np.ndarray, ...] = ()  # sketches of the global steps
-    influences: Mapping[int, Influence] = field(default_factory=dict)
-    records: Mapping[int, Record] = field(default_factory=dict)
-    points: Mapping[int, int] = field(default_factory=dict)
+    recent: tuple[Checkpoint, ...] = ()  # the models before the last few steps, the latest first
+    standings: Mapping[int, Standing] = field(default_factory=dict)
+    award: Award = field(default_factory=lambda: Award({}))
     statements: Mapping[int, Statement] = field(default_factory=dict)
-    figures: Mapping[int, SelfReportedScores] = field(default_factory=dict)
 
     @property
     def spec(self) -> Spec:
+        """The task's spec."""
         return self.current.spec
 
-    def records_after(self, verdict: Verdict) -> dict[int, Record]:
-        return dict(self.records) | {
-            seat: self.records.get(seat, Record()).after(
-                bool(verdict.coefficients.get(seat)), verdict.findings.get(seat, ()), verdict.refusals.get(seat)
+    @property
+    def initial(self) -> Checkpoint:
+        """The starting model."""
+        return self.scorer.bundle.checkpoint
+
+    def earlier_steps(self) -> list[Weights]:
+        """The way to the current model from each recent one, and from the start. Anyone could send these."""
+        origins = [*self.recent, *([self.initial] if self.recent and self.recent[-1] is not self.initial else [])]
+        return [self.current.since(origin) for origin in origins]
+
+    def cover(self) -> Weights | None:
+        """This round's stage of the buyer's own training, as an update."""
+        stages = [self.initial, *map(self.initial.with_weights, self.scorer.bundle.own_models)]
+        if len(stages) == 1:
+            return None
+        stage = (self.round - 1) % (len(stages) - 1)
+        return stages[stage + 1].since(stages[stage])
+
+    def terms(self, updates: Mapping[int, Update], step: Step) -> tuple[Terms, Terms]:
+        """The vectors of a step with their coefficients: for the learned tensors, and for the running statistics."""
+        if missing := sorted((step.updates.keys() | step.statistics.keys()) - updates.keys()):
+            raise InputError(
+                f"round {self.round} used seat {missing[0]}'s update, which is not at hand; fetch it again"
             )
-            for seat in sorted({*verdict.coefficients, *verdict.findings})
+        learned, running = (
+            [(updates[seat].delta, term.coefficient) for seat, term in sorted(terms.items())]
+            for terms in (step.updates, step.statistics)
+        )
+        if step.momentum and self.recent:
+            learned.append((self.current.since(self.recent[0]), step.momentum.coefficient))
+        if step.cover and (cover := self.cover()):
+            learned.append((cover, step.cover.coefficient))
+        return learned, running
+
+    def model_after(self, updates: Mapping[int, Update], step: Step) -> Checkpoint:
+        """The next model, the same to the last bit for every member."""
+        return stepped(self.current, *self.terms(updates, step))
+
+    def standings_after(self, verdict: Verdict) -> dict[int, Standing]:
+        """Every seller's standing once the verdict stands, in the order of the seats."""
+        drawn = {*verdict.evidence.credits, *verdict.refusals, *verdict.step.updates}
+        standings = dict(self.standings) | {
+            seat: self.standings.get(seat, Standing()).after(
+                verdict.evidence, seat, verdict.refusals.get(seat), used=seat in verdict.step.updates
+            )
+            for seat in drawn
         }
+        return dict(sorted(standings.items()))

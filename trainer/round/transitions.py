@@ -1,6 +1,6 @@
 """A round of the market, as pure functions. Simulation, aggregators and audits all run these.
 
-`decide` scores and values, in floats. `advance` applies a verdict exactly, so every member holds the same model.
+`decide` measures, steps and values, in floats. `advance` applies a verdict exactly, so all members hold the same model.
 """
 
 import math
@@ -8,41 +8,50 @@ from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
-from trainer.base.errors import InputError
-from trainer.round import guards, points
-from trainer.round.agreement import agrees, improves, same_coefficients, same_values
-from trainer.round.averaging import averaged
+from trainer.round.agreement import improves, objection, same_evidence, same_loss, same_step, same_values
+from trainer.round.awarding import awarded, round_for_rule
+from trainer.round.probe import Probe
 from trainer.round.scorer import Scorer
-from trainer.round.sketch import remember, sketch
-from trainer.round.state import State
-from trainer.round.verdict import MAX_REFUSAL, Finding, Verdict
+from trainer.round.state import RECENT_STEPS, State
+from trainer.round.steering import steer
+from trainer.round.steering_loss import SteeringLoss
+from trainer.round.verdict import Step, Verdict
 from trainer.task.bundle import ValidationBundle
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.refusal import Refusal, RefusedUpdate
 from trainer.task.update import Update
 
-__all__ = ["State", "advance", "agrees", "appraise", "decide", "noise_floor", "opening", "reward", "start"]
-
-FEWEST_UPDATES = 3  # with two, either seller could work out the other's from the average
 STRICTNESS = (0.98, 1.02)
 
 
-def start(job: ValidationBundle, device: str = "cpu", scheduler: str | None = None) -> State:
-    scorer, model = Scorer(job, device, scheduler), job.checkpoint
-    return State(scorer, model, model, model, scorer.baseline.value, scorer.baseline.value)
+def start(bundle: ValidationBundle, device: str = "cpu", scheduler: str | None = None) -> State:
+    """The state before the opening decision, with this member's own measure of the baseline."""
+    scorer, model = Scorer(bundle, device, scheduler), bundle.checkpoint
+    baseline, loss = scorer.baseline.value, steering_loss(scorer, model)
+    return State(scorer, bundle.spec.pay_rule(bundle.spec), model, model, baseline, scorer.initial.value, loss, loss)
 
 
 def opening(state: State) -> Verdict:
-    return Verdict(score=state.baseline, best_score=state.baseline)
+    """The verdict that opens a task."""
+    return Verdict(score=state.best_score, best_score=state.baseline, loss=state.initial_loss)
 
 
 def noise_floor(state: State) -> float:
-    """A gain up to this could come from the choice of validation rows and from the room that members give a score.
+    """A gain up to this could come from the choice of pricing rows, and from the room that members give a score.
 
-    A model that corrects a reference shares its few large errors, so those cancel in the gain. What is left is the
-    error of a correction that is as large as the reference's own error.
+    Two forecasts share their few large errors, so those cancel in the gain. What is left is at most the error of a
+    correction that is as large as the baseline's own error.
     """
-    baseline, rows = state.scorer.baseline, len(state.scorer.job.validation)
-    paired = baseline.value / math.sqrt(rows) if state.spec.recipe.has_reference else math.inf
-    return 2 * state.scorer.tolerance(state.baseline) + min(baseline.stderr, paired)
+    scorer = state.scorer
+    paired = math.inf if scorer.metric.classifies else scorer.baseline.value / math.sqrt(len(scorer.bundle.pricing))
+    return 2 * scorer.tolerance(state.baseline) + min(scorer.baseline.stderr, paired)
+
+
+def steering_loss(scorer: Scorer, model: Checkpoint) -> float:
+    """A model's mean loss on all the steering rows."""
+    rows, statistics = scorer.bundle.validation.take(scorer.bundle.steering), model.spec.graph.statistics
+    outputs = Probe(model, rows.x, scorer.device).outputs((), {name: model.weights[name] for name in statistics})
+    return SteeringLoss(model.spec, rows).rows(outputs).mean().item()
 
 
 def decide(
@@ -50,16 +59,14 @@ def decide(
     updates: Mapping[int, Update],
     seed: int,
     *,
+    refused: Mapping[int, Refusal] = MappingProxyType({}),
     proposed: Verdict | None = None,
-    drawn: int | None = None,
-    refused: Mapping[int, str] = MappingProxyType({}),
 ) -> Verdict:
-    """This member's verdict on a round.
+    """This member's verdict on a round. `refused` has a code for each drawn seat that gave no update.
 
-    `refused` has the reason for each drawn seat that gave nothing usable, and `drawn` counts the seats that were drawn.
-    With `proposed`, choices that are within tolerance of a threshold follow the proposer's.
+    With `proposed`, whatever is within tolerance of the proposer's follows it, so that small differences do not add up.
     """
-    return reward(appraise(state, updates, seed, proposed=proposed, drawn=drawn, refused=refused), proposed)
+    return reward(state, updates, appraise(state, updates, seed, refused=refused, proposed=proposed), seed, proposed)
 
 
 def appraise(
@@ -67,98 +74,89 @@ def appraise(
     updates: Mapping[int, Update],
     seed: int,
     *,
+    refused: Mapping[int, Refusal] = MappingProxyType({}),
     proposed: Verdict | None = None,
-    drawn: int | None = None,
-    refused: Mapping[int, str] = MappingProxyType({}),
-) -> points.Appraisal:
-    """The first half of `decide`: screen, average and score."""
+) -> Verdict:
+    """The first half of `decide`, which is the same under every pay rule: check, measure, step and score."""
     if state.round == 0:
         raise ValueError("the task has not opened: advance with opening(state) first")
-    usable, refusals = _sort_out(state, updates, refused, proposed)
-    coefficients, findings = guards.screen(state, usable, seed, proposed)
-    if proposed and same_coefficients(coefficients, proposed.coefficients):
-        coefficients = proposed.coefficients
-    enough = len(coefficients) >= min(FEWEST_UPDATES, drawn or len(usable) + len(refusals))
-    model = averaged(state.current, usable, coefficients if enough else {})
-    score = state.scorer.score(model)
-    if not (enough and score):
-        findings |= {seat: (*findings.get(seat, ()), Finding.HELD) for seat in coefficients}
-        coefficients, model, score = {}, state.current, score or state.scorer.score(state.current)
+    usable, refusals = _check_forms(state, updates, refused, proposed)
+    evidence, step = steer(state, usable, seed)
+    if proposed and same_evidence(state, evidence, proposed.evidence) and same_step(step, proposed.step):
+        evidence, step = proposed.evidence, proposed.step
+    step, score, loss = _scored(state, usable, step)
     verdict = Verdict(
-        score=score.value if score else state.best_score,
-        best_score=state.best_score,
-        coefficients=coefficients,
-        findings=findings | dict.fromkeys(refusals, (Finding.REFUSED,)),
-        refusals=refusals,
-        figures={**state.figures, **{seat: update.figures for seat, update in usable.items() if update.figures}},
+        score=score, best_score=state.best_score, loss=loss, step=step, evidence=evidence, refusals=refusals
     )
-    return points.Appraisal(state, usable, _rank(state, verdict, proposed), model, seed)
-
-
-def reward(appraisal: points.Appraisal, proposed: Verdict | None = None) -> Verdict:
-    """The second half of `decide`: values, points and statements.
-
-    Sampling stops at the first stage whose error is within the tolerance, and a proposer's may be the one beside it.
-    """
-    state, method = appraisal.state, points.METHODS[appraisal.state.spec.valuation.method].value
-    verdict = points.apportion(state, appraisal.verdict, method(appraisal))
-    if proposed is None or agrees(state, verdict, proposed) is None:
+    judged = proposed if proposed and same_loss(verdict, proposed) else verdict  # its loss settles a near tie
+    if not improves(state, verdict.changed(loss=judged.loss)):
         return verdict
-    sampled = any(statement.stderr for each in (verdict, proposed) for statement in each.statements.values())
-    for strictness in STRICTNESS if sampled and proposed.coefficients == verdict.coefficients else ():
-        other = points.apportion(state, appraisal.verdict, method(replace(appraisal, strictness=strictness)))
-        if same_values(state, other, proposed.statements):
+    return verdict.changed(improved=True, best_score=score, loss=judged.loss)
+
+
+def reward(
+    state: State, updates: Mapping[int, Update], verdict: Verdict, seed: int, proposed: Verdict | None = None
+) -> Verdict:
+    """The second half of `decide`: the pay rule's values, points and statements.
+
+    A rule that samples stops at the first stage whose error is small enough, and a proposer's may be the one beside it.
+    """
+    played = round_for_rule(state, updates, verdict)
+    mine = awarded(state, played, verdict, state.rule.values(played, seed))
+    if proposed is None or state.rule.exact or proposed.step != verdict.step:
+        return mine
+    sampled = any(statement.stderr for each in (mine, proposed) for statement in each.statements.values())
+    for strictness in STRICTNESS if sampled and objection(state, updates, mine, proposed) else ():
+        other = awarded(state, played, verdict, state.rule.values(played, seed, strictness))
+        if same_values(state, other, proposed.values):
             return other
-    return verdict
+    return mine
 
 
 def advance(state: State, updates: Mapping[int, Update], verdict: Verdict) -> State:
-    """The state once `verdict` stands. It needs the updates that have a coefficient, and no others."""
+    """The state once `verdict` stands. It needs the updates that are in its step, and no others."""
     if state.round == 0:
-        return replace(state, round=1, baseline=verdict.best_score, best_score=verdict.best_score)
-    if missing := sorted(verdict.coefficients.keys() - updates.keys()):
-        raise InputError(f"round {state.round} used seat {missing[0]}'s update, which is not at hand; fetch it again")
-    current = averaged(state.current, updates, verdict.coefficients)
-    step, steps = current.since(state.current), state.steps
-    if verdict.coefficients:
-        steps = remember(steps, sketch({name: step[name] for name in state.spec.graph.learned}, state.scorer.secret))
-    influences = dict(state.influences) | {
-        seat: points.influence_after(state, updates, verdict, step, seat, weight)
-        for seat, weight in points.used_weights(updates, verdict).items()
-    }
+        loss = state.initial_loss if verdict.loss is None else verdict.loss
+        baseline = verdict.best_score
+        return replace(state, round=1, baseline=baseline, best_score=baseline, initial_loss=loss, best_loss=loss)
+    current = state.model_after(updates, verdict.step)
+    if verdict.improved and verdict.loss is None:  # a version 1 report does not give it
+        verdict = verdict.changed(loss=steering_loss(state.scorer, current))
+    played = round_for_rule(state, updates, verdict)
     return replace(
         state,
+        rule=state.rule.after(played, verdict.values),
         round=state.round + 1,
         current=current,
         best=current if verdict.improved else state.best,
         best_score=verdict.best_score,
-        steps=steps,
-        influences=influences,
-        records=state.records_after(verdict),
-        points=verdict.points,
+        best_loss=verdict.loss if verdict.improved else state.best_loss,
+        recent=(state.current, *state.recent)[:RECENT_STEPS] if verdict.step.updates else state.recent,
+        standings=played.standings,
+        award=verdict.award,
         statements=verdict.statements,
-        figures=verdict.figures,
     )
 
 
-def _sort_out(
-    state: State, updates: Mapping[int, Update], refused: Mapping[int, str], proposed: Verdict | None
-) -> tuple[dict[int, Update], dict[int, str]]:
-    """Usable updates and refusals. A seller can fail each member in another way, so the proposer's wording holds."""
-    usable, refusals = {}, {seat: reason for seat, reason in refused.items() if seat not in updates}
+def _check_forms(
+    state: State, updates: Mapping[int, Update], refused: Mapping[int, Refusal], proposed: Verdict | None
+) -> tuple[dict[int, Update], dict[int, Refusal]]:
+    """The usable updates, and the refusals. A seller can fail each member differently, so a proposer's code holds."""
+    usable, refusals = {}, {seat: code for seat, code in refused.items() if seat not in updates}
     for seat, update in sorted(updates.items()):
         try:
             update.check(state.spec)
             usable[seat] = update
-        except InputError as error:
-            refusals[seat] = str(error)
-    worded = proposed.refusals if proposed else {}
-    return usable, {seat: worded.get(seat, reason[:MAX_REFUSAL]) for seat, reason in sorted(refusals.items())}
+        except RefusedUpdate as error:
+            refusals[seat] = error.code
+    theirs = proposed.refusals if proposed else {}
+    return usable, {seat: theirs.get(seat, code) for seat, code in sorted(refusals.items())}
 
 
-def _rank(state: State, verdict: Verdict, proposed: Verdict | None) -> Verdict:
-    """Whether the round's model is the new best. A proposer's score that is within tolerance settles a near tie."""
-    near = proposed is not None and abs(proposed.score - verdict.score) <= state.scorer.tolerance(verdict.score)
-    if not improves(state, verdict.model_copy(update={"score": proposed.score}) if proposed and near else verdict):
-        return verdict
-    return verdict.model_copy(update={"improved": True, "best_score": verdict.score})
+def _scored(state: State, updates: Mapping[int, Update], step: Step) -> tuple[Step, float, float]:
+    """The step, with its model's score and loss. If those are not finite, no step and the current model's."""
+    for tried in (step, Step()):
+        model = state.model_after(updates, tried)
+        if (score := state.scorer.score(model)) and math.isfinite(loss := steering_loss(state.scorer, model)):
+            return tried, score.value, loss
+    raise AssertionError("the current model had a finite score when it was taken")

@@ -1,67 +1,80 @@
-"""A round's public outcome. Importing this does not import torch."""
+"""A round's public outcome: numbers and codes, with no sentences. Importing this does not import torch."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from trainer.base.schema import Schema
-from trainer.higas.records import Reward, SelfReportedScores
+from trainer.pay.rule import ALL_POINTS, Award, Value
+from trainer.pay.standing import Evidence
+from trainer.pay.statement import UNHELPFUL, Note, Statement
+from trainer.task.refusal import WORDING, Refusal
 
 MAX_SEATS = 1000
-MAX_REFUSAL = 200
 MAX_VERDICT_BYTES = 2**22
-WHOLE = 2**28  # the coefficient of an update that is taken in full
-ALL_POINTS = 10**7
-
-
-class Finding(StrEnum):
-    """What can befall an update in a round."""
-
-    REFUSED = "refused"
-    EMPTY = "empty"
-    OVERSIZED = "oversized"
-    COPY = "copy"
-    REPLAY = "replay"
-    NOISE = "noise"
-    USELESS = "useless"
-    HARMFUL = "harmful"
-    SUSPECT = "suspect"
-    CLIPPED = "clipped"
-    SCALED = "scaled"
-    CAPPED = "capped"
-    OVERCLAIMED = "overclaimed"
-    HELD = "held"
-
 
 Seat = Annotated[int, Field(ge=0, lt=MAX_SEATS)]
-Reason = Annotated[str, Field(max_length=MAX_REFUSAL + 50)]
+Points = Annotated[int, Field(ge=0, le=ALL_POINTS)]
 
 
-class Statement(Schema):
-    """One seller's standing. The value is in the metric's units, signed so that higher is better."""
+class Term(Schema):
+    """A vector's term in a step. It is stretched from its own `length` to the length `size`."""
 
-    value: float = 0.0
-    stderr: float = Field(0.0, ge=0)
-    share: float = Field(0.0, ge=0, le=1)
-    reasons: tuple[Reason, ...] = Field((), max_length=len(Finding) + 1)
+    size: float = Field(gt=0, le=1e30)
+    length: float = Field(ge=1e-30, le=1e30)
+
+    @property
+    def coefficient(self) -> float:
+        """What the vector is multiplied by."""
+        return self.size / self.length
+
+
+class Step(Schema):
+    """How the next model follows from the last, exactly. With no `updates`, the model stays as it is."""
+
+    updates: dict[Seat, Term] = Field({})  # for the learned tensors
+    statistics: dict[Seat, Term] = Field({})  # for BatchNorm's running statistics
+    momentum: Term | None = None  # the previous step
+    cover: Term | None = None  # one of the buyer's own updates, which hides the sellers' from each other
 
 
 class Verdict(Schema):
-    """Points and statements cover all rounds so far; the rest is about this round. Scores are in natural units."""
+    """Points and statements cover all rounds so far; the rest is about this round.
+
+    Scores are in the metric's own units, on the pricing rows. `loss` is on the steering rows, and picks the best model.
+    In the opening verdict, `score` is the starting model's and `best_score` is the baseline.
+    """
 
     score: float
     best_score: float
+    loss: float | None = None  # None only in version 1 reports
     improved: bool = False
-    coefficients: dict[Seat, Annotated[int, Field(ge=0, le=WHOLE)]] = Field({})
-    findings: dict[Seat, Annotated[tuple[Finding, ...], Field(max_length=len(Finding))]] = Field({})
-    refusals: dict[Seat, Annotated[str, Field(max_length=MAX_REFUSAL)]] = Field({})
-    points: dict[Seat, Annotated[int, Field(ge=0, le=ALL_POINTS)]] = Field({})
+    step: Step = Step()
+    evidence: Evidence = Evidence()
+    refusals: dict[Seat, Refusal] = Field({})
+    points: dict[Seat, Points] = Field({})
+    withheld: Points = 0
+    details: dict[str, JsonValue] = Field({})  # the pay rule's own
     statements: dict[Seat, Statement] = Field({})
-    figures: dict[Seat, SelfReportedScores] = Field({})  # Hi-GAS: each company's latest
-    rewards: dict[Seat, Reward] = Field({})  # Hi-GAS: under both rules
+    notes: dict[Seat, Note] = Field({})  # why a seat was left out; only in version 1 reports
 
     @property
-    def withheld(self) -> int:
-        """The points of a Hi-GAS pool that nobody earned, which stays with the buyer."""
-        return ALL_POINTS - min(sum(self.points.values()), ALL_POINTS) if self.figures else 0
+    def award(self) -> Award:
+        """What the pay rule gave."""
+        return Award(self.points, self.withheld, self.details)
+
+    @property
+    def values(self) -> dict[int, Value]:
+        """The sellers' values, as the statements give them."""
+        return {seat: Value(each.value, each.stderr, each.usefulness) for seat, each in sorted(self.statements.items())}
+
+    @property
+    def left_out(self) -> dict[int, str]:
+        """The drawn seats that have no term in the step, each with the reason in words."""
+        reasons = dict.fromkeys(self.evidence.credits.keys() - self.step.updates.keys(), UNHELPFUL)
+        reasons |= {seat: WORDING[code] for seat, code in self.refusals.items()}
+        return dict(sorted((reasons | self.notes).items()))
+
+    def changed(self, **fields: Any) -> "Verdict":
+        """A copy with other values in these fields."""
+        return self.model_copy(update=fields)

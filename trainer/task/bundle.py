@@ -1,92 +1,136 @@
-"""What the buyer hands the committee: the starting model and the validation set."""
+"""What the buyer hands the committee: the starting model, the validation rows, and its own training on them."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field
 
-from trainer import data, models
+from trainer import data, models, training
 from trainer.base import tensors
 from trainer.base.errors import InputError
-from trainer.base.metrics import MetricName
-from trainer.base.schema import Schema, read_toml
+from trainer.base.schema import Schema
+from trainer.base.tensors import Weights
 from trainer.data.examples import Examples
-from trainer.data.recipe import Recipe
-from trainer.data.settings import DataSettings
-from trainer.higas.settings import HigasSettings
-from trainer.models.graph import Graph
-from trainer.models.settings import ModelSettings
 from trainer.task.checkpoint import Checkpoint
-from trainer.task.spec import MAX_JOB_BYTES, MAX_SAMPLES, MAX_SCORING_FLOPS, Spec, ValuationSettings
-from trainer.training.settings import TrainingSettings
+from trainer.task.spec import MAX_JOB_BYTES, MAX_SCORING_FLOPS, Spec
+from trainer.task.task_file import TaskFile
 
-MODEL = "checkpoint"
-
-
-class TaskFile(Schema):
-    version: Literal[1]
-    title: str = ""
-    metric: MetricName = Field(description="What scores the model: accuracy, log_loss, rmse, mae, wape or smape.")
-    min_samples: int = Field(1, ge=1, le=MAX_SAMPLES, description="The fewest rows that a seller may train on.")
-    market: dict[str, Any] = Field({})
-    data: DataSettings
-    model: ModelSettings = ModelSettings()
-    training: TrainingSettings = TrainingSettings()
-    valuation: ValuationSettings = ValuationSettings()
-    higas: HigasSettings | None = None
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls.parse(read_toml(path), str(path))
-
-    def spec(self, recipe: Recipe, graph: Graph, source: str) -> Spec:
-        public = {name: getattr(self, name) for name in ("metric", "min_samples", "training", "valuation", "higas")}
-        return Spec.parse(public | {"recipe": recipe, "graph": graph}, source)
+MODEL, STEERS, OWN = "checkpoint", "steers", "own"  # names in the file
+FEWEST_ROWS = 4
+TIME_BLOCKS = 20  # neighbouring hours are alike, so rows that have times go to one half or the other in long runs
+OWN_ROUNDS = 10
+OWN_FLOPS = 2 * 10**12  # a heavier model trains for fewer rounds
+OWN_BYTES = 2**26  # a larger model keeps fewer of those rounds' results
 
 
 class _Header(Schema):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
 
 
 @dataclass(frozen=True, eq=False)
 class ValidationBundle:
+    """The validation rows are cut in two. `steering` rows guide training and value sellers; `pricing` rows only score.
+
+    `own_models` are the trained tensors at stages of the buyer's training on the steering rows. They show what it could
+    have had alone, and the steps between them hide a seller's update when there are too few others to do so.
+    """
+
     spec: Spec
     checkpoint: Checkpoint
     validation: Examples
-
-    def __post_init__(self) -> None:
-        rows = len(self.validation)
-        if rows < 2:
-            raise InputError("the validation set has one row, so no gain can be told from noise; use more rows")
-        if rows * self.spec.graph.flops > MAX_SCORING_FLOPS:
-            most = MAX_SCORING_FLOPS // self.spec.graph.flops
-            raise InputError(f"scoring this model on {rows:,} rows costs too much; validate on {most:,} at most")
+    steering: np.ndarray  # row numbers
+    pricing: np.ndarray
+    own_models: tuple[Weights, ...]
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
+        """The bundle of the task file at `path`."""
         return cls.from_task(TaskFile.read(path), path.parent)
 
     @classmethod
     def from_task(cls, task: TaskFile, base_dir: Path) -> Self:
+        """Read the rows and make the model that a task file names, with paths relative to `base_dir`."""
         recipe, statistics, validation = data.fit(task.data, base_dir)
         graph, weights = models.create(task.model, recipe, base_dir)
-        spec = task.spec(recipe, graph, "the task file")
-        return cls(spec, Checkpoint(spec, statistics, weights), validation)
+        return cls.of(Checkpoint(task.spec(recipe, graph, "the task file"), statistics, weights), validation)
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, validation: Examples) -> Self:
+        """Cut the rows in two, and train the buyer's own models on the steering half."""
+        _check_size(checkpoint.spec, len(validation))
+        steers = _steering_half(validation, checkpoint.spec.recipe.classifies)
+        steering, pricing = np.flatnonzero(steers), np.flatnonzero(~steers)
+        own_models = _train_alone(checkpoint, validation.take(steering))
+        return cls(checkpoint.spec, checkpoint, validation, steering, pricing, own_models)
 
     def dumps(self) -> bytes:
-        arrays = self.validation.tensors() | {MODEL: np.frombuffer(self.checkpoint.dumps(), np.uint8)}
+        """The bundle as one safetensors file."""
+        arrays = self.validation.tensors() | {MODEL: _as_array(self.checkpoint.dumps())}
+        arrays[STEERS] = np.isin(np.arange(len(self.validation)), self.steering)
+        arrays |= {f"{OWN}/{stage}": _as_array(tensors.dumps(own)) for stage, own in enumerate(self.own_models)}
         if sum(array.nbytes for array in arrays.values()) > MAX_JOB_BYTES - 2**12:
             raise InputError(f"the model and validation set exceed {MAX_JOB_BYTES // 2**30} GiB; use fewer rows")
         return tensors.dumps(arrays, _Header().encode().decode())
 
     @classmethod
     def loads(cls, spec: Spec, raw: bytes) -> Self:
-        _Header.parse(tensors.metadata(raw).encode(), "the buyer's file")
+        """Read and check a buyer's file. In version 1, all rows both steer and set the price."""
+        header = _Header.parse(tensors.metadata(raw).encode(), "the buyer's file")
         arrays = tensors.loads(raw, None)
-        if MODEL not in arrays or arrays[MODEL].dtype != torch.uint8:
-            raise InputError("the buyer's file holds no model; the buyer must publish it again")
-        checkpoint = Checkpoint.loads(arrays.pop(MODEL).numpy().tobytes(), spec)
-        return cls(spec, checkpoint, Examples.from_tensors(arrays, spec.recipe))
+        checkpoint = Checkpoint.loads(_pop_file(arrays, MODEL), spec)
+        stages = [name for stage in range(OWN_ROUNDS) if (name := f"{OWN}/{stage}") in arrays]
+        own_models = tuple(checkpoint.with_trained(_pop_file(arrays, name)).trained for name in stages)
+        steers = arrays.pop(STEERS, torch.zeros(0)).numpy()
+        validation = Examples.from_tensors(arrays, spec.recipe)
+        _check_size(spec, len(validation))
+        if header.version == 1:
+            every = np.arange(len(validation))
+            return cls(spec, checkpoint, validation, every, every, ())
+        halved = steers.dtype == bool and steers.shape == (len(validation),) and 2 <= steers.sum() <= len(steers) - 2
+        if not (halved and own_models and all(each.isfinite().all() for own in own_models for each in own.values())):
+            raise InputError("the buyer's file lacks its steering rows or own models; the buyer must publish it again")
+        return cls(spec, checkpoint, validation, np.flatnonzero(steers), np.flatnonzero(~steers), own_models)
+
+
+def _check_size(spec: Spec, rows: int) -> None:
+    if rows < FEWEST_ROWS:
+        raise InputError(f"the validation set has under {FEWEST_ROWS} rows, too few to tell gain from noise; add rows")
+    if rows * spec.graph.flops > MAX_SCORING_FLOPS:
+        most = MAX_SCORING_FLOPS // spec.graph.flops
+        raise InputError(f"scoring this model on {rows:,} rows costs too much; validate on {most:,} at most")
+
+
+def _steering_half(rows: Examples, classifies: bool) -> np.ndarray:
+    """A mask of every other block of time, or else of a random half of each class."""
+    if rows.times is not None:
+        order, run = np.argsort(rows.times, kind="stable"), math.ceil(len(rows) / TIME_BLOCKS)
+    else:
+        order, run = np.random.default_rng(0).permutation(len(rows)), 1
+        order = order[np.argsort(rows.y[order], kind="stable")] if classifies else order
+    return np.argsort(order) // run % 2 == 0
+
+
+def _train_alone(start: Checkpoint, rows: Examples) -> tuple[Weights, ...]:
+    """Train round after round by the task's own settings, and return the trained tensors at evenly spaced stages."""
+    spec, settings = start.spec, start.spec.training.model_copy(update={"passes": 1})
+    round_flops = 3 * spec.graph.flops * settings.batch(len(rows)) * settings.steps(len(rows))
+    rounds = min(max(OWN_FLOPS // round_flops, 1), OWN_ROUNDS)
+    stages = min(max(OWN_BYTES // spec.graph.trained_bytes, 1), rounds)
+    kept, trained = {}, start.trained
+    for number in range(rounds):
+        trained = training.train(spec.graph, start.weights | trained, rows, settings, metric=spec.metric, seed=number)
+        kept[number * stages // rounds] = trained
+    return tuple(kept.values())
+
+
+def _as_array(file: bytes) -> np.ndarray:
+    return np.frombuffer(file, np.uint8)
+
+
+def _pop_file(arrays: Weights, name: str) -> bytes:
+    if name not in arrays or arrays[name].dtype != torch.uint8:
+        raise InputError("the buyer's file holds no model; the buyer must publish it again")
+    return arrays.pop(name).numpy().tobytes()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Header(Schema):
+    """The metadata of a model file."""
+
     version: Literal[1] = 1
     spec: Spec
     statistics: Statistics
@@ -32,10 +34,12 @@ class Checkpoint:
     weights: Weights
 
     def dumps(self) -> bytes:
+        """The model file: safetensors, with the spec and the statistics in its header."""
         return tensors.dumps(self.weights, Header(spec=self.spec, statistics=self.statistics).encode().decode())
 
     @classmethod
     def loads(cls, raw: bytes, spec: Spec | None = None) -> Self:
+        """Read a model file. With `spec`, refuse one that was made for another task."""
         header = read_header(raw)
         if spec is not None and header.spec != spec:
             raise InputError("the model file belongs to another task; fetch it again")
@@ -43,15 +47,19 @@ class Checkpoint:
 
     @property
     def trained(self) -> Weights:
+        """The tensors that training changes."""
         return {name: self.weights[name] for name in self.spec.graph.trained}
 
     def dump_trained(self) -> bytes:
+        """The trained tensors as safetensors, which is all that travels after the first round."""
         return tensors.dumps(self.trained)
 
     def with_trained(self, raw: bytes) -> Self:
+        """This model with the tensors that `dump_trained` gave."""
         return self.with_weights(load_trained(self.spec, raw))
 
     def with_weights(self, changed: Weights) -> Self:
+        """This model with some tensors replaced."""
         return replace(self, weights=self.weights | changed)
 
     def since(self, earlier: Checkpoint) -> Weights:
@@ -59,10 +67,12 @@ class Checkpoint:
         return {name: (tensor - earlier.weights[name]).float() for name, tensor in self.trained.items()}
 
     def module(self) -> nn.Module:
+        """A torch module in eval mode, with its own copy of the weights."""
         return models.build(self.spec.graph, self.weights)
 
 
 def read_header(raw: bytes) -> Header:
+    """The metadata of a model file, without loading its tensors."""
     header = Header.parse(tensors.metadata(raw).encode(), "the model file")
     header.statistics.check_fits(header.spec.recipe)
     return header

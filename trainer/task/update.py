@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from trainer import training
 from trainer.base import tensors
@@ -12,55 +12,73 @@ from trainer.base.errors import InputError
 from trainer.base.schema import Schema
 from trainer.base.tensors import Weights
 from trainer.data.examples import Examples
-from trainer.higas.records import SelfReportedScores
 from trainer.task.checkpoint import Checkpoint, load_trained
+from trainer.task.refusal import Refusal, RefusedUpdate
 from trainer.task.spec import MAX_SAMPLES, Spec
 from trainer.training.privacy import Privacy
 
-MAX_CHANGE = 1e18  # keeps sums over all rounds and sellers finite
+MAX_CHANGE = 1e18  # keeps an update's length finite, and its inverse above zero, in float32
+MIN_CHANGE = 1 / MAX_CHANGE
 MAX_COUNT_CHANGE = 2**24  # keeps the average of an integer buffer exact
 
 
 class _Header(Schema):
     version: Literal[1] = 1
     samples: int = Field(ge=0, le=MAX_SAMPLES, strict=True)
-    figures: SelfReportedScores | None = None
+    figures: dict[str, JsonValue] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Update:
+    """The change in each trained tensor. `samples` is the seller's own claim, and only has to reach `min_samples`."""
+
     samples: int
     delta: Weights
-    figures: SelfReportedScores | None = None  # in a Hi-GAS task, what the company measured on its own rows
+    figures: dict[str, JsonValue] | None = None  # what the seller reports of itself, where the pay rule asks for that
 
     def dumps(self) -> bytes:
+        """The update as a safetensors file."""
         return tensors.dumps(self.delta, _Header(samples=self.samples, figures=self.figures).encode().decode())
 
     @classmethod
     def loads(cls, spec: Spec, raw: bytes) -> Self:
-        if len(raw) > spec.max_update_bytes:
-            raise InputError("the update is larger than the model; send one change for each trained tensor")
-        header = _Header.parse(tensors.metadata(raw).encode(), "the update's header")
-        update = cls(header.samples, load_trained(spec, raw), header.figures)
+        """Read another party's update. Raises RefusedUpdate unless it passes every check of form."""
+        try:
+            if len(raw) > spec.max_update_bytes:
+                raise InputError("the update is larger than the model; send one change for each trained tensor")
+            header = _Header.parse(tensors.metadata(raw).encode(), "the update's header")
+            update = cls(header.samples, load_trained(spec, raw), header.figures)
+        except InputError as error:
+            raise RefusedUpdate(Refusal.MALFORMED, str(error)) from None
         update.check(spec)
         return update
 
     def check(self, spec: Spec) -> None:
+        """Raise RefusedUpdate unless the update has the model's tensors, in numbers that can be added up."""
+        try:
+            tensors.check_layout(tensors.layout(self.delta), {n: spec.graph.tensors[n] for n in spec.graph.trained})
+        except InputError as error:
+            raise RefusedUpdate(Refusal.MALFORMED, str(error)) from None
         if self.samples < spec.min_samples:
-            raise InputError(f"the task needs {spec.min_samples:,} samples and the update has fewer; use more rows")
-        if (self.figures.rows if self.figures else None) != (self.samples if spec.higas else None):
-            raise InputError("the update's figures do not fit the task; join a Hi-GAS task with `higas company`")
-        for change in self.delta.values():
+            raise RefusedUpdate(Refusal.TOO_FEW_ROWS)
+        if not spec.pay_rule.accepts(self):
+            raise RefusedUpdate(Refusal.FIGURES)
+        largest = {}
+        for name, change in self.delta.items():
             least, most = (extreme.item() for extreme in change.aminmax())
             if not math.isfinite(least + most):
-                raise InputError("the update holds NaN or infinity; check the rows for extreme values")
-            if max(-least, most) > (MAX_CHANGE if change.is_floating_point() else MAX_COUNT_CHANGE):
-                raise InputError("the update holds numbers too large to average; check the rows for extreme values")
+                raise RefusedUpdate(Refusal.NOT_FINITE)
+            largest[name] = max(-least, most)
+            if largest[name] > (MAX_CHANGE if change.is_floating_point() else MAX_COUNT_CHANGE):
+                raise RefusedUpdate(Refusal.TOO_LARGE)
+        if max(largest[name] for name in spec.graph.learned) < MIN_CHANGE:
+            raise RefusedUpdate(Refusal.EMPTY)
 
 
 def train(
     checkpoint: Checkpoint, examples: Examples, *, seed: int, device: str = "cpu", privacy: Privacy | None = None
 ) -> Update:
+    """Train the model for one round on `examples`, by the task's settings, and return the change."""
     spec = checkpoint.spec
     trained = training.train(
         spec.graph,

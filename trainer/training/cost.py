@@ -17,7 +17,7 @@ TRIAL_SECONDS = 0.1
 TRIAL_FLOPS = 2**31
 TRIAL_ACTIVATIONS = 2**24
 WORKSPACE_BYTES = 2**24  # what torch's kernels keep for themselves
-WEIGHT_COPIES = 8  # the start, the model, two gradients, two moments, FedProx's anchor and the result
+WEIGHT_COPIES = 9  # the start, the model, two gradients, two moments, FedProx's anchor and each pass's result
 ACTIVATION_BYTES = 12  # a value, its gradient, and a copy in a kernel's own layout
 
 
@@ -48,6 +48,7 @@ def estimate(
             learner.optimizer.parameters[0].sum().item()  # waits for a GPU
             ends.append(time.perf_counter())
     seconds = (ends[-1] - ends[0]) / (len(ends) - 1) * batch / tried * settings.steps(rows)
+    seconds *= 1 if privacy else settings.passes
     memory = rows * (graph.input.nbytes + 32) + WEIGHT_COPIES * graph.total_bytes
     memory += WORKSPACE_BYTES + batch * graph.activations * ACTIVATION_BYTES
     return TrainingCost(seconds, memory + (24 * max(CHUNK_VALUES, graph.parameters) if privacy else 0))

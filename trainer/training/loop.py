@@ -1,8 +1,9 @@
 """One round of local training."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 
 import numpy as np
 import torch
@@ -38,15 +39,27 @@ def train(
     `metric` selects the loss. On one kind of CPU, the same `seed` gives the same result. With `privacy`, training is
     DP-SGD and ignores `seed`, since its random draws must stay secret. `weights` is left unchanged.
     """
-    learner = Learner(graph, weights, examples, settings, metric, device, privacy)
     rows, seed = len(examples), secrets.randbits(64) if privacy else seed % 2**64
     batch, steps = settings.batch(rows), settings.steps(rows)
-    batches = poisson_batches(rows, batch) if privacy else shuffled_batches(rows, batch, seed)
-    with learner.seeded_dropout(seed):
-        for step in range(steps):
-            learner.step(next(batches), settings.rate(step / steps))
-    state = learner.model.state_dict()
-    trained = {name: state[name].to("cpu", copy=True, memory_format=torch.contiguous_format) for name in graph.trained}
+    batches = islice(poisson_batches(rows, batch) if privacy else shuffled_batches(rows, batch, seed), steps)
+
+    def one_pass(order: Iterable[np.ndarray], dropout_seed: int) -> Weights:
+        learner = Learner(graph, weights, examples, settings, metric, device, privacy)
+        with learner.seeded_dropout(dropout_seed):
+            for step, chosen in enumerate(order):
+                learner.step(chosen, settings.rate(step / steps))
+        state = learner.model.state_dict()
+        return {name: state[name].to("cpu", copy=True, memory_format=torch.contiguous_format) for name in graph.trained}
+
+    if privacy or settings.passes == 1:  # a second pass would spend the privacy budget twice
+        trained = one_pass(batches, seed)
+    else:
+        # The learning rate falls within a pass, so early rows count for more. In the mean, all rows count alike.
+        order = list(batches)
+        trained = one_pass(order, seed)
+        for name, second in one_pass(reversed(order), seed ^ 1).items():
+            if second.is_floating_point():
+                trained[name].lerp_(second, 0.5)
     if not all(tensor.isfinite().all() for tensor in trained.values()):
         raise InputError("training gave weights that are not finite; the task needs a lower learning_rate or scaling")
     return trained

@@ -24,7 +24,10 @@ class TrainingSettings(Schema):
         "linear", description="How the learning rate falls to zero within a round: linear, cosine or none."
     )
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or Adam's first beta.")
-    epochs: float = Field(1, gt=0, le=100, description="Passes over a seller's rows in a round.")
+    epochs: float = Field(1, gt=0, le=100, description="Epochs over a seller's rows in each pass.")
+    passes: Literal[1, 2] = Field(
+        2, description="2 trains again on the same batches in reverse, and averages. It halves the luck of their order."
+    )
     min_steps: int = Field(20, ge=1, le=10_000, description="A seller with few rows repeats them for this many steps.")
     batch_size: int = Field(32, ge=1, le=65_536, description="Rows a step.")
     weight_decay: float = Field(0, ge=0, le=1, description="Pulls the weights towards zero (an L2 penalty).")

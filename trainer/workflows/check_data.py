@@ -12,8 +12,8 @@ from trainer.data.describe import describe
 from trainer.data.recipe import Recipe
 from trainer.data.source import Source
 from trainer.models.settings import BUILT_IN
-from trainer.task.bundle import TaskFile
 from trainer.task.spec import Spec
+from trainer.task.task_file import TaskFile
 
 
 @dataclass(frozen=True)

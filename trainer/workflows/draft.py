@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,19 @@ import numpy as np
 import tomlkit
 from tomlkit.items import Item, Table
 
-from trainer import valuation
 from trainer.base.errors import InputError, printable
 from trainer.base.schema import Schema
 from trainer.data import fit
 from trainer.data.source import Source
 from trainer.round import transitions as rounds
 from trainer.round.state import State
-from trainer.task.bundle import TaskFile, ValidationBundle
-from trainer.training import train
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 
 MOST_COMMON_FOR_ACCURACY = 0.8  # past this share of one class, accuracy hardly moves
 NOISE_MARGIN = 1.1  # a drafted least gain is at least this many times the score's noise
-TRIAL_STEPS = 300
-TRIAL_FLOPS = 2 * 10**9  # of the forward passes
+TARGET_GAINS, TARGET_ROOM = 3, 0.25  # a target is at least so many least gains, and such a part of the error, away
+MOST_ROOM = 0.5  # of the error; past this, a least gain in accuracy is out of reach
 SHOWN = {
     "data": ("scaling",),
     "model": ("architecture",),
@@ -66,21 +65,22 @@ def draft(
     chosen = {"architecture": model or "mlp", "weights": weights and str(weights), "frozen": frozen}
     sections = {"data": settings | given | {"validation": data}, "model": {k: v for k, v in chosen.items() if v}}
     task = _complete(sections, choose_model=model is None)
-    drafted = draft_from(task, Path(), notes, aim=_aim)
+    state = _start(task)
+    if weights and task.data.scaling == "buyer":
+        task, state = _as_the_buyer_runs_it(task, state, notes)
+    if task.metric == "accuracy" and rounds.noise_floor(state) > MOST_ROOM * (1 - state.baseline):
+        notes.append(
+            f"{state.scorer.baseline_source} already reaches accuracy {state.baseline:.3g}, so log_loss scores"
+        )
+        state = _start(task := task.model_copy(update={"metric": "log_loss"}))
+    drafted = draft_from(task, state, notes, *_aim(state))
     _move_paths(drafted.document, out.resolve().parent)
     return drafted
 
 
-def draft_from(
-    task: TaskFile, folder: Path, notes: Sequence[str] = (), *, aim: Callable[[State], tuple[float, float]]
-) -> Draft:
-    """Score the starting model of `task`, whose paths are relative to `folder`, and put its settings in commented TOML.
-
-    `aim` chooses the least gain and the target, given the state before the first round.
-    """
-    state = rounds.start(ValidationBundle.from_task(task, folder))
-    least_gain, goal = aim(state)
-    return Draft(_document(task, notes), state.baseline, least_gain, goal, task.metric, tuple(notes))
+def draft_from(task: TaskFile, state: State, notes: Sequence[str], least_gain: float, target: float) -> Draft:
+    """The settings of `task` as commented TOML, with the baseline of its `state` before the first round."""
+    return Draft(_document(task, notes), state.baseline, least_gain, target, task.metric, tuple(notes))
 
 
 def commented(settings: Schema, shown: Iterable[str] = ()) -> Table:
@@ -117,7 +117,7 @@ def _data_settings(source: Source, target: str | None, horizon: int | None) -> t
 
 def _complete(sections: dict[str, dict[str, Any]], choose_model: bool) -> TaskFile:
     """Read the validation rows, and choose the scaling, architecture, metric and optimiser that suit them."""
-    unscored = TaskFile.parse({"version": 1, "metric": "rmse"} | sections, "the options")
+    unscored = TaskFile.parse({"version": 2, "metric": "rmse"} | sections, "the options")
     recipe, _, rows = fit(unscored.data, Path())
     if recipe.inputs == "numbers" and len(recipe.shape) < 3:
         sections["data"]["scaling"] = "buyer"
@@ -128,21 +128,38 @@ def _complete(sections: dict[str, dict[str, Any]], choose_model: bool) -> TaskFi
         metric = "log_loss" if np.bincount(rows.y).max() > MOST_COMMON_FOR_ACCURACY * len(rows) else "accuracy"
     plain = sections["model"]["architecture"] in ("linear", "mlp", "cnn") and recipe.inputs == "pixels"
     training = {"optimizer": "sgd" if plain else "adam"}
-    return TaskFile.parse({"version": 1, "metric": metric, "training": training} | sections, "the options")
+    return TaskFile.parse({"version": 2, "metric": metric, "training": training} | sections, "the options")
+
+
+def _start(task: TaskFile) -> State:
+    return rounds.start(ValidationBundle.from_task(task, Path()))
+
+
+def _as_the_buyer_runs_it(task: TaskFile, scaled: State, notes: list[str]) -> tuple[TaskFile, State]:
+    """A buyer's weights may take raw inputs, or standardised ones. They get whichever suits them better."""
+    raw_task = task.model_copy(update={"data": task.data.model_copy(update={"scaling": "none"})})
+    try:
+        raw = _start(raw_task)
+    except InputError:  # the model blows up on raw inputs
+        return task, scaled
+    signed = scaled.scorer.metric.signed
+    if signed(raw.scorer.initial.value) < signed(scaled.scorer.initial.value):
+        return task, scaled
+    notes.append("the starting weights score better on the columns as they are, so nothing is scaled")
+    return raw_task, raw
 
 
 def _aim(state: State) -> tuple[float, float]:
-    """The least gain and a target. A model must beat noise, and also the best answer that ignores the inputs."""
-    signed, baseline, floor = state.scorer.metric.signed, state.baseline, rounds.noise_floor(state)
+    """A least gain that is above noise, and a target that is well beyond it."""
+    signed, baseline = state.scorer.metric.signed, state.baseline
     room = (1 if state.spec.metric == "accuracy" else 0) - signed(baseline)
-    blind = max(0.0, signed(_blind_score(state)) - signed(baseline))
-    least = _rounded_up(blind + NOISE_MARGIN * floor)
+    least = _rounded_up(NOISE_MARGIN * rounds.noise_floor(state))
     if least >= room:
         raise InputError(
-            f"the starting {state.spec.metric} is {baseline:.4g}, and no model can beat it by more than noise on "
-            f"{len(state.scorer.job.validation):,} rows; validate on more rows, or choose another target"
+            f"{state.scorer.baseline_source} reaches {state.spec.metric} {baseline:.4g}, and no model can beat that by "
+            f"more than noise on {len(state.scorer.bundle.validation):,} rows; add rows, or choose another target"
         )
-    gain = min(max(_trial_gain(state) + floor, least + floor / 2), (least + 9 * room) / 10)
+    gain = min(max(TARGET_GAINS * least, TARGET_ROOM * room), (least + 9 * room) / 10)
     digits = 2 - math.floor(math.log10(gain - least))
     return least, round(baseline + signed(gain), digits)
 
@@ -150,31 +167,6 @@ def _aim(state: State) -> tuple[float, float]:
 def _rounded_up(value: float) -> float:
     digits = 2 - math.floor(math.log10(value))
     return round(math.ceil(value * 10**digits) / 10**digits, digits)
-
-
-def _blind_score(state: State) -> float:
-    rows = state.scorer.job.validation
-    if rows.truth is not None:
-        return float(rows.truth.std())
-    shares = np.unique(rows.y, return_counts=True)[1] / len(rows)
-    return float(shares.max() if state.spec.metric == "accuracy" else -(shares * np.log(shares)).sum())
-
-
-def _trial_gain(state: State) -> float:
-    """What a short training on half of the validation rows gains on the other half. The model is thrown away."""
-    spec, rows, scorer = state.spec, state.scorer.job.validation, state.scorer
-    order = np.random.default_rng(0).permutation(len(rows)) if rows.times is None else np.argsort(rows.times)
-    most = max(2, TRIAL_FLOPS // spec.graph.flops)
-    learn, check = (half[:most] for half in np.array_split(order, 2))
-    steps = max(1, min(TRIAL_STEPS, most // spec.training.batch(len(learn))))
-    settings = spec.training.model_copy(update={"epochs": 1e-9, "min_steps": steps})
-    examples = replace(rows, x=rows.x[learn], y=rows.y[learn])
-    trained = train(spec.graph, state.initial.weights, examples, settings, metric=spec.metric, seed=0)
-    before, after = (
-        scorer.metric.signed(valuation.score(model.module(), **scorer.rows(check)).value)
-        for model in (state.initial, state.initial.with_weights(trained))
-    )
-    return after - before if after > before else 0.0
 
 
 def _document(task: TaskFile, notes: Sequence[str]) -> tomlkit.TOMLDocument:

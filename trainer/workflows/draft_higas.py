@@ -13,9 +13,9 @@ from trainer.data.table import Table, read_table
 from trainer.data.timeline import step_seconds, usual_step
 from trainer.higas.participants import Participant
 from trainer.higas.station_data import DAY, season, time_column
-from trainer.round.state import State
-from trainer.round.transitions import noise_floor
-from trainer.task.bundle import TaskFile
+from trainer.round.transitions import noise_floor, start
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 from trainer.workflows.draft import NOISE_MARGIN, Draft, draft_from
 
 VALIDATION_FILE = "validation.csv"
@@ -28,14 +28,12 @@ def draft_higas(
 ) -> Draft:
     """Draft a task file for `folder` with `higas` as its [higas] table, and write its validation rows there."""
     settings = forecast_settings(folder, companies, target, test_since) | {"higas": higas}
-    drafted = draft_from(TaskFile.parse(settings, "the drafted task"), folder, aim=_beat_noise)
+    task = TaskFile.parse(settings, "the drafted task")
+    state = start(ValidationBundle.from_task(task, folder))
+    # A least gain just above noise, and a target of no error, so that the price rises with every gain.
+    drafted = draft_from(task, state, (), float(f"{NOISE_MARGIN * noise_floor(state):.3g}"), 0)
     drafted.document.add("higas", higas)
     return drafted
-
-
-def _beat_noise(state: State) -> tuple[float, float]:
-    """A least gain just above the score's noise, and a target of no error, so that every round is played."""
-    return float(f"{NOISE_MARGIN * noise_floor(state):.3g}"), 0
 
 
 def forecast_settings(
@@ -81,7 +79,7 @@ def forecast_settings(
     with (folder / VALIDATION_FILE).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
     settings = {"model": {"hidden": [32]}, "training": {"optimizer": "adam", "learning_rate": 0.01, "min_steps": 100}}
-    return {"version": 1, "title": "Hi-GAS", "metric": "wape", "data": data, **settings}
+    return {"version": 2, "title": "Hi-GAS", "metric": "wape", "data": data, **settings}
 
 
 def _test_start(times: np.ndarray) -> np.datetime64:

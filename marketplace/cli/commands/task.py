@@ -16,7 +16,7 @@ from marketplace.cli.options import (
     open_task_files,
     task_argument,
 )
-from marketplace.cli.output import json_option, print_fields, print_json, print_table, printable
+from marketplace.cli.output import json_option, print_fields, print_json, print_notes, print_table, printable
 from marketplace.cli.reading import reading_options
 from marketplace.protocol.terms import MAX_SELLERS, STATES, Phase
 from trainer.base.errors import InputError
@@ -71,8 +71,7 @@ def init(
         name: getattr(drafted, name) for name in ("metric", "baseline", "least_gain", "target")
     }
     (print_json if as_json else print_fields)(result)
-    for note in (*drafted.notes, *(() if devnet or "committee" in choices else ("name a committee under [market]",))):
-        click.echo(printable(f"note: {note}"), err=True)
+    print_notes([*drafted.notes, *(() if devnet or "committee" in choices else ["name a committee under [market]"])])
 
 
 @task.command()
@@ -89,19 +88,21 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
     from marketplace.roles.buyer.publishing import Publication, token_of
 
     file = Publication.read(path)
+    print_notes(file.notes)
     market = open_task_files(profile).market if profile.rpc else None
     token = token_of(market, file.offer) if market else Token(ZERO_ADDRESS, "tokens", 18)
     terms, units = file.terms(ZERO_ADDRESS, token, file.offer.committee), token._asdict()
-    result = quoting.quote(file, terms, rows or max(len(file.job.validation), file.job.spec.min_samples))
+    result = quoting.quote(file, terms, rows or max(len(file.bundle.validation), file.bundle.spec.min_samples))
     ether = quoting.ether_of(terms, market.chain) if market else None
     if as_json:
         return print_json(result | {"token": units, "ether": ether})
     print_table([{result["metric"]: row["score"], "price": amount(row["price"], units)} for row in result["prices"]])
+    source = file.state.scorer.baseline_source
     gas, sizes, seconds = result["gas"], result["upload_bytes"], result["seconds"]
     click.echo()
     return print_fields(
         {
-            "baseline": f"{result['baseline']:.4f}, with noise of up to {result['noise']:.2g}",
+            "baseline": f"{result['baseline']:.4f} from {source}, with noise of up to {result['noise']:.2g}",
             "escrow": f"{money(result['escrow'], units)}, of which {amount(result['fees'], units):,f} are fees",
             "gas": f"about {gas['buyer']:,} for you, {gas['each_seller']:,} for each seller, {gas['total']:,} in all",
             **({"ether": ETHER_LINE.format(**ether)} if ether else {}),
@@ -123,7 +124,9 @@ def publish(path: Path, copy: int, profile: "Profile", as_json: bool) -> None:
 
     session = open_session(profile)
     session.task_files.storage.version()
-    number, new = publishing.publish(session, publishing.Publication.read(path), copy=copy)
+    file = publishing.Publication.read(path)
+    number, new = publishing.publish(session, file, copy=copy)
+    print_notes(file.notes)
     published = session.market.task(number)
     if as_json:
         print_json({"task": number, "new": new, "escrow": published.terms.escrow})

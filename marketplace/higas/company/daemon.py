@@ -22,6 +22,7 @@ from trainer.data.source import Source
 from trainer.higas.history import History
 from trainer.higas.records import MAX_NOTE, MAX_STATIONS, Measures
 from trainer.higas.rewards import of_stations, to_points
+from trainer.higas.rule import HigasRule
 from trainer.higas.site import Site
 from trainer.higas.vertical import Signal, VerticalFit, shared_rows
 from trainer.task.checkpoint import Checkpoint
@@ -32,7 +33,7 @@ from trainer.training.privacy import Privacy
 class Company(Seller):
     """A seller that trains in one Hi-GAS task, then fits a model with its stations and shares its pay with them."""
 
-    higas = True
+    command = HigasRule.seller_command
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from trainer.base.errors import InputError
 from trainer.data import loading
 from trainer.data.source import Source
 from trainer.higas.history import due_times, in_order, in_units, take
+from trainer.higas.rule import settings_of
 from trainer.task.checkpoint import read_header
 from trainer.workflows.predict import load_predictor
 
@@ -37,7 +38,7 @@ class LiveForecaster:
         if strangers := sorted((moved or {}).keys() - self._endpoints.keys()):
             raise InputError(f"{strangers[0]} is not one of this company's stations in the task; correct --station")
         self._endpoints |= moved or {}
-        settings = read_header(self._store.model.read_bytes()).spec.higas
+        settings = settings_of(read_header(self._store.model.read_bytes()).spec)
         assert settings is not None
         self._price = session.market.token(self._task).units(settings.forecast_price, "forecast_price")
 

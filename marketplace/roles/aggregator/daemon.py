@@ -61,7 +61,7 @@ class Aggregator(Daemon):
         self._check_terms(task)
         with declining():
             verifier = self._voter(task).verifier
-            check_goal(terms, verifier.state, verifier.spec.metric)
+            check_goal(terms, verifier.state)
             job, pin = self.task_files.manifest(task).job, self.task_files.pin_name(terms)
             for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (job, MAX_JOB_BYTES + envelope.OVERHEAD)):
                 self.task_files.storage.keep(file, limit, pin)  # so that the buyer may go offline

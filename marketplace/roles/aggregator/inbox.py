@@ -10,18 +10,21 @@ from marketplace.client.task_files import TaskFiles, is_outage
 from marketplace.protocol.messages import Report, VoterFiles
 from marketplace.protocol.task_state import Post, ProposalWithVotes, Round, Task
 from trainer.base.errors import InputError
+from trainer.task.refusal import Refusal, RefusedUpdate
 from trainer.task.update import Update
 
 LEAST_WAIT = 1  # second
 
 
 class Inbox:
+    """Downloads and opens the updates that were posted in one round, and hosts this member's copies of them."""
+
     def __init__(self, task_files: TaskFiles, task: Task, number: int, key: PrivateKey, threads: Executor) -> None:
         self.number = number
         self.posts: dict[int, Post] = {}
         self.updates: dict[int, Update] = {}
         self.direct: set[int] = set()  # read from the seller's own file, so no proposal may leave them out
-        self.refused: dict[int, str] = {}
+        self.refused: dict[int, Refusal] = {}
         self._task_files, self._task, self._key, self._threads = task_files, task, key, threads
         self._spec = task_files.manifest(task).spec
         self._fetches: dict[int, Future[None]] = {}
@@ -31,7 +34,7 @@ class Inbox:
         self._waiting_since: float | None = None
 
     def serves(self, task: Task, played: Round) -> bool:
-        """A reorganisation can change the seats, take a post away, or add one to a round that had closed."""
+        """Whether this is still the round's inbox. A reorganisation can change the seats, and take or add a post."""
         kept = self.posts == played.posts if self._closed else self.posts.items() <= played.posts.items()
         return kept and self.number == played.number and (not self.number or self._task.seats == task.seats)
 
@@ -55,7 +58,7 @@ class Inbox:
         lost = [seat for seat, fetch in self._fetches.items() if not fetch.done() or _lost(fetch)]
         if lost and patient:
             return lost
-        self.refused |= dict.fromkeys(lost, "its file could not be fetched in time")
+        self.refused |= dict.fromkeys(lost, Refusal.UNREACHABLE)
         self.direct, self._closed = self.posts.keys() - self.refused.keys(), True
         return []
 
@@ -89,7 +92,7 @@ class Inbox:
         except InputError as error:
             if is_outage(error) or isinstance(error, Missing):
                 raise
-            self.refused[seat] = str(error)
+            self.refused[seat] = error.code if isinstance(error, RefusedUpdate) else Refusal.UNREADABLE
             return
         if host:
             self._host(seat)

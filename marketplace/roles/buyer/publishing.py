@@ -18,15 +18,17 @@ from marketplace.protocol.goal_check import check_goal
 from marketplace.protocol.messages import Manifest, Title
 from marketplace.protocol.offer import Offer
 from marketplace.protocol.terms import BASIS_POINTS, NO_ALLOW_LIST, Terms, to_chain_score
+from trainer.base import tensors
 from trainer.base.errors import InputError
-from trainer.base.metrics import METRICS
 from trainer.base.schema import Schema, read_toml
-from trainer.round import transitions as rules
+from trainer.round.state import State
+from trainer.round.transitions import start
 from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 
 
-class Heading(Schema):
-    """The market's part of a task file. `Job` reads the rest."""
+class MarketTables(Schema):
+    """The market's part of a task file. `TaskFile` reads the rest."""
 
     model_config = ConfigDict(extra="ignore")
     title: Title = ""
@@ -35,69 +37,85 @@ class Heading(Schema):
 
 @dataclass(frozen=True)
 class Publication:
+    """A task file, read and checked, with the baseline that its rows give."""
+
     path: Path
     title: str
     offer: Offer
-    job: ValidationBundle
-    state: rules.State
+    bundle: ValidationBundle
+    state: State
+    notes: tuple[str, ...]
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        heading = Heading.parse(read_toml(path), str(path))
-        job = ValidationBundle.from_file(path)
-        if job.spec.higas and not heading.market.allow:
-            raise InputError("companies report their own figures, so Hi-GAS needs an allow-list; name them under allow")
-        return cls(path, heading.title or path.stem, heading.market, job, rules.start(job))
+        """Read the file and all that it names."""
+        tables, written = MarketTables.parse(read_toml(path), str(path)), TaskFile.read(path)
+        bundle = ValidationBundle.from_task(written, path.parent)
+        if bundle.spec.pay_rule.trusts_sellers and not tables.market.allow:
+            raise InputError(
+                f"the rule {bundle.spec.rule.name} pays by figures that sellers report themselves, so it needs an "
+                "allow-list; name them under allow"
+            )
+        return cls(path, tables.title or path.stem, tables.market, bundle, start(bundle), written.notes)
 
     def terms(self, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:
-        """Checked, but with no manifest, allow-list or salt yet."""
-        offer, metric = self.offer, self.job.spec.metric
-        seats = min(offer.max_sellers, len(offer.allow) or offer.max_sellers)  # or enrolment could never end early
-        amounts = {name: token.units(getattr(offer, name), name) for name in ("budget", "fee", "stake", "bond")}
-        times = {name: getattr(offer, name) for name in ("enrol_time", "round_time", "decide_time", "keep_time")}
-        terms = Terms(
-            buyer=buyer,
-            token=token.address,
-            target=to_chain_score(METRICS[metric].signed(offer.target)),
-            least_gain=to_chain_score(offer.least_gain),
-            guaranteed=round(offer.guaranteed * BASIS_POINTS),
-            rounds=offer.rounds,
-            min_sellers=offer.min_sellers,
-            max_sellers=seats,
-            per_round=min(offer.per_round or seats, seats),
-            quorum=offer.quorum or len(committee) // 2 + 1,
-            manifest=bytes(32),
-            allow_list=NO_ALLOW_LIST,
-            salt=0,
-            committee=committee,
-            **amounts,
-            **times,
-        )
-        check_goal(terms, self.state, metric)
+        """The task's checked terms, with no manifest, allow-list or salt yet."""
+        terms = terms_of(self.offer, self.state, buyer, token, committee)
+        check_goal(terms, self.state)
         return terms
 
 
+def terms_of(offer: Offer, state: State, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:
+    """An offer as the contract takes it, unchecked."""
+    seats = min(offer.max_sellers, len(offer.allow) or offer.max_sellers)  # or enrolment could never end early
+    amounts = {name: token.units(getattr(offer, name), name) for name in ("budget", "fee", "stake", "bond")}
+    times = {name: getattr(offer, name) for name in ("enrol_time", "round_time", "decide_time", "keep_time")}
+    baseline, target = (to_chain_score(state.scorer.metric.signed(each)) for each in (state.baseline, offer.target))
+    least_gain = to_chain_score(offer.least_gain)
+    if baseline < target <= baseline + least_gain and not offer.stop_at_target:
+        target = baseline + least_gain + 1  # or the first model that is paid for would end the task
+    return Terms(
+        buyer=buyer,
+        token=token.address,
+        target=target,
+        least_gain=least_gain,
+        guaranteed=round(offer.guaranteed * BASIS_POINTS),
+        rounds=offer.rounds,
+        min_sellers=offer.min_sellers,
+        max_sellers=seats,
+        per_round=min(offer.per_round or seats, seats),
+        quorum=offer.quorum or len(committee) // 2 + 1,
+        manifest=bytes(32),
+        allow_list=NO_ALLOW_LIST,
+        salt=0,
+        committee=committee,
+        **amounts,
+        **times,
+    )
+
+
 def publish(session: Session, file: Publication, *, copy: int = 1) -> tuple[int, bool]:
-    """The task's number, and whether it is new. The same copy of the same file is always the same task."""
+    """The task's number, and whether it is new. The same copy of the same file, rows and model is one task."""
     market, task_files, offer = session.market, session.task_files, file.offer
     committee = _addresses(market, offer.committee, "committee")
     allowed = _addresses(market, offer.allow, "allow")
     terms = file.terms(session.address, token_of(market, offer), committee)
 
     session.catch_up()
-    earlier, salt = _published(session), _salt(file.path, copy)
-    if salt in earlier:
-        return earlier[salt], False
+    earlier, (salt, version_1_salt) = _published(session), _salts(file, copy)
+    if number := earlier.get(salt) or earlier.get(version_1_salt):
+        return number, False
 
     readers = [_key_of(market, member) for member in committee]
-    terms, label, job = terms._replace(salt=salt), task_files.labels.job(session.address, salt), file.job.dumps()
+    terms, label, job = terms._replace(salt=salt), task_files.labels.job(session.address, salt), file.bundle.dumps()
     manifest = Manifest(
         title=file.title,
-        spec=file.job.spec,
+        spec=file.bundle.spec,
         job=task_files.put_sealed(terms, label, job, readers),
         job_digest=envelope.digest(label, job),
         buyer_key=session.key,
         allowed=allowed,
+        stop_at_target=offer.stop_at_target,
     )
     root = merkle.root([merkle.seller_leaf(seller) for seller in allowed]) if allowed else NO_ALLOW_LIST
     terms = terms._replace(manifest=task_files.put(terms, manifest.encode()), allow_list=root)
@@ -107,6 +125,7 @@ def publish(session: Session, file: Publication, *, copy: int = 1) -> tuple[int,
 
 
 def token_of(market: Market, offer: Offer) -> Token:
+    """The token that the offer names, or else the profile's."""
     address = keystore.address_of(offer.token or market.chain.profile.require("token"), market.chain.folder)
     try:
         market.chain.call(erc20(address)("totalSupply"))
@@ -135,5 +154,10 @@ def _published(session: Session) -> dict[int, int]:
     return {Terms(*event.args["terms"]).salt: event.args["task"] for event in events}
 
 
-def _salt(path: Path, copy: int) -> int:
-    return int.from_bytes(hashlib.sha256(b"%d\n" % copy + path.read_bytes()).digest()[:8])
+def _salts(file: Publication, copy: int) -> tuple[int, int]:
+    """The salt of the file with its rows and model, and that of its text alone, under which version 1 published it."""
+    text = hashlib.sha256(b"%d\n" % copy + file.path.read_bytes())
+    whole = text.copy()
+    whole.update(tensors.dumps(file.bundle.validation.tensors()))
+    whole.update(file.bundle.checkpoint.dumps())
+    return int.from_bytes(whole.digest()[:8]), int.from_bytes(text.digest()[:8])

@@ -24,18 +24,19 @@ WORD = 32  # bytes that each argument of a call takes
 
 
 def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
-    """With every seat taken and every round played. `rows` is how many a typical seller has."""
+    """Prices, gas and time with every seat taken and every round played. A typical seller has `rows` rows."""
     from trainer import training
     from trainer.base.metrics import METRICS
     from trainer.round.transitions import noise_floor
 
-    spec = file.job.spec
+    spec = file.bundle.spec
     baseline = to_chain_score(METRICS[spec.metric].signed(file.state.baseline))
     least = baseline + terms.least_gain
     scores = sorted({baseline, *(least + max(terms.target - least, 0) * step // 4 for step in range(5))})
     return {
         "metric": spec.metric,
         "baseline": file.state.baseline,
+        "alternatives": {name: score.value for name, score in file.state.scorer.alternatives.items()},
         "noise": noise_floor(file.state),
         "prices": [
             {"score": from_chain_score(score), "price": settlement.price(terms, baseline, score)} for score in scores
@@ -45,7 +46,7 @@ def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
         "escrow": terms.escrow,
         "gas": gas_of(terms),
         "parameters": spec.graph.parameters,
-        "upload_bytes": {"buyer": len(file.job.dumps()), "seller_round": spec.graph.trained_bytes},
+        "upload_bytes": {"buyer": len(file.bundle.dumps()), "seller_round": spec.graph.trained_bytes},
         "seconds": {
             "training_round": training.estimate(spec.graph, spec.training, rows).seconds,
             "at_most": terms.enrol_time + terms.decide_time + terms.rounds * (terms.round_time + terms.decide_time),

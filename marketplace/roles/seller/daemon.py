@@ -49,7 +49,7 @@ class Seller(Daemon):
 
     enrolment = "Joined"
     unhurried = frozenset({"Joined", "Accepted", "Posted", "Proposed", "Endorsed", "Claimed"})
-    higas = False  # which kind of task it joins
+    command = "trainer run"  # it joins the tasks whose pay rule names this command
 
     def __init__(self, session: Session, policy: Policy, *, device: str = "cpu") -> None:
         super().__init__(session, policy.pay_to)
@@ -77,8 +77,8 @@ class Seller(Daemon):
             raise Declined("this account is its buyer or sits in its committee")
         self._task_filter.check_terms(task)
         with declining():
-            if bool(self.task_files.manifest(task).spec.higas) != self.higas:
-                raise Declined("a Hi-GAS task is joined with `fedmarket higas company`, and no other task is")
+            if (needed := self.task_files.manifest(task).spec.pay_rule.seller_command) != self.command:
+                raise Declined(f"its pay rule needs sellers that run `fedmarket {needed}`")
             proof = self._proof(task)
             self._choose(task)
         self.market.committee_keys(task)  # without them no update could be posted, and the stake would be lost

@@ -1,0 +1,92 @@
+"""What each update's direction does to the steering rows, beyond what the committee could do without any seller.
+
+Every update is first scaled to one length, so nothing here can depend on its own, or on the rows that it claims.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer.base.tensors import Weights
+from trainer.round.averaging import gram
+from trainer.round.probe import Probe
+from trainer.round.steering_loss import SteeringLoss
+from trainer.task.checkpoint import Checkpoint
+
+NUDGE = 0.02  # of the weights' length: small enough to be about linear, and far above float32's rounding
+LARGEST_OUTPUT = 1e12
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Arrays have an entry for each update. Unpaid moves are the earlier steps, and rescaling or shifting outputs."""
+
+    nudge: float  # the length at which the directions were tried
+    lengths: np.ndarray  # of the updates as they were sent
+    products: np.ndarray  # of the unit directions with each other, without their parts along the earlier steps
+    slopes: np.ndarray  # how fast the loss falls along each direction, once the unpaid moves have been made
+    slope_errors: np.ndarray  # from the choice of rows
+    downhill: np.ndarray  # the slope in standard errors, with the unpaid moves or without, whichever is higher
+    curvatures: np.ndarray  # of the loss along each direction
+    novelties: np.ndarray  # the part of that curvature which no unpaid move could have caused
+
+
+def measure(
+    model: Checkpoint,
+    updates: Sequence[Weights],
+    earlier: Sequence[Weights],
+    probe: Probe,
+    loss: SteeringLoss,
+    scheduler: str | None,
+) -> Measurement:
+    """Try each update and each `earlier` step once on the probe's rows."""
+    products = gram([*updates, *earlier, model.weights], model.spec.graph.learned)
+    lengths = np.sqrt(products.diagonal()).clip(min=1e-30)
+    nudge, count = NUDGE * max(float(lengths[-1]), 1.0), len(updates)
+    start = probe.outputs()
+    moves = [(vector, nudge / length) for vector, length in zip([*updates, *earlier], lengths.tolist(), strict=False)]
+    changes = (_finite(each) - start for each in probe.each(moves[count:] + moves[:count], scheduler))
+    unpaid = [start, *(next(changes) for _ in earlier)]
+    calibrated, _ = loss.fit(start, unpaid, bias=True)
+    descents, basis = (loss.descent(calibrated), loss.descent(start)), _unpaid_basis(loss, calibrated, unpaid)
+
+    def figures(change: Tensor) -> list[float]:
+        (slope, error), (raw_slope, raw_error) = (_mean_and_error((change * each).sum(1)) for each in descents)
+        curvature = loss.curved(calibrated, change).square().sum().item() + 1e-30
+        rest = _centred(loss, calibrated, change)
+        novel = max(rest.square().sum().item() - (basis @ rest).square().sum().item(), 0)
+        return [slope, error, max(slope / error, raw_slope / raw_error), curvature / len(start), novel / curvature]
+
+    columns = np.array([figures(change) for change in changes]).T
+    return Measurement(nudge, lengths[:count], _beyond(products / lengths / lengths[:, None], count), *columns)
+
+
+def _finite(outputs: Tensor) -> Tensor:
+    """Outputs that have blown up become a huge change of no use."""
+    return outputs.nan_to_num(LARGEST_OUTPUT).clamp_(-LARGEST_OUTPUT, LARGEST_OUTPUT)
+
+
+def _mean_and_error(rows: Tensor) -> tuple[float, float]:
+    return rows.mean().item(), rows.std().item() / len(rows) ** 0.5 + 1e-30
+
+
+def _centred(loss: SteeringLoss, outputs: Tensor, change: Tensor) -> Tensor:
+    """A change of the outputs without its mean over the rows, as a vector in the loss's curvature."""
+    return loss.curved(outputs, change - change.mean(0)).flatten()
+
+
+def _unpaid_basis(loss: SteeringLoss, outputs: Tensor, unpaid: Sequence[Tensor]) -> Tensor:
+    """Rows that span the unpaid changes, and are orthonormal but for a ridge that keeps them continuous."""
+    vectors = torch.stack([_centred(loss, outputs, change) for change in unpaid])
+    vectors /= vectors.norm(dim=1, keepdim=True) + 1e-9
+    factor = torch.linalg.cholesky(vectors @ vectors.T + 1e-4 * torch.eye(len(vectors)))
+    return torch.linalg.solve_triangular(factor, vectors, upper=False)
+
+
+def _beyond(products: np.ndarray, count: int) -> np.ndarray:
+    """The products of the first `count` unit vectors, without their projections on the others."""
+    own, shared, others = products[:count, :count], products[count:, :count], products[count:, count:]
+    return own - shared.T @ np.linalg.solve(others + 1e-6 * np.eye(len(others)), shared)

@@ -1,0 +1,164 @@
+"""How the committee moves the model: which updates it mixes, in what parts, and how far it steps."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from trainer.base.tensors import Weights
+from trainer.pay.standing import Evidence, Standing, merit, relative_usefulness
+from trainer.round.averaging import gram, stepped
+from trainer.round.evidence import costs, weigh
+from trainer.round.measurement import Measurement, measure
+from trainer.round.probe import Probe
+from trainer.round.state import State
+from trainer.round.steering_loss import SteeringLoss
+from trainer.round.verdict import Step, Term
+from trainer.task.update import Update
+
+ROUND_FLOPS = 5 * 10**10  # of the forward passes; past this, a round steers on a sample of the steering rows
+FEWEST_ROWS = 500
+CLEARLY_UPHILL = -4.0  # standard errors. An update fades out of the step from half of this on
+LEAST_PART = 0.02  # of the largest part
+COVER = 2 / 3  # of the largest term: what must be added to it that neither it nor the second largest knows
+MOST_MOMENTUM = 0.6
+RUNG, MOST_RUNGS = 1.5, 12
+LEEWAY = 0.5  # standard errors
+
+
+def steer(state: State, updates: Mapping[int, Update], seed: int) -> tuple[Evidence, Step]:
+    """Measure the updates, and choose the step that the model takes."""
+    if not updates:
+        return Evidence(), Step()
+    seats, scorer = sorted(updates), state.scorer
+    rows = scorer.bundle.validation.take(_sample(state, len(seats), seed))
+    probe, loss = Probe(state.current, rows.x, scorer.device), SteeringLoss(state.spec, rows)
+    deltas, earlier = [updates[seat].delta for seat in seats], state.earlier_steps()
+    measured = measure(state.current, deltas, earlier, probe, loss, scorer.scheduler)
+    evidence = weigh(measured, seats)
+    standings = {seat: state.standings.get(seat, Standing()).after(evidence, seat, None, used=False) for seat in seats}
+    direction = _direction(state, updates, measured, standings)
+    if not direction.updates:
+        return evidence, direction
+    return evidence, _search(state, updates, direction, earlier[:1], probe, loss)
+
+
+def _sample(state: State, sellers: int, seed: int) -> np.ndarray:
+    steering = state.scorer.bundle.steering
+    count = max(FEWEST_ROWS, ROUND_FLOPS // (state.spec.graph.flops * (sellers + 10)))
+    return np.sort(steering[np.argsort(np.random.PCG64(seed).random_raw(len(steering)), kind="stable")[:count]])
+
+
+def _direction(
+    state: State, updates: Mapping[int, Update], measured: Measurement, standings: Mapping[int, Standing]
+) -> Step:
+    """A step whose terms add up to the nudge's length. Each seller's part is its merit so far."""
+    merits = [merit(usefulness) / standings[seat].copies for seat, usefulness in relative_usefulness(standings).items()]
+    parts = np.array(merits) * (2 - 2 * measured.downhill / CLEARLY_UPHILL).clip(0, 1)
+    parts = np.maximum(parts - LEAST_PART * parts.max(), 0)
+    if not parts.any():
+        return Step()
+    sizes = parts / costs(measured)
+    sizes *= measured.nudge / sizes.sum()
+    columns = zip(standings, sizes.tolist(), measured.lengths.tolist(), strict=True)
+    terms = {seat: Term(size=size, length=length) for seat, size, length in columns if size}
+
+    largest, _, *rest = [*sorted(sizes.tolist(), reverse=True), 0]
+    lacking, cover = math.sqrt(max((COVER * largest) ** 2 - math.fsum(size**2 for size in rest), 0)), None
+    if lacking and (own := state.cover()):
+        cover = Term(size=lacking, length=_length(own, state.spec.graph.learned))
+    elif len(terms) == 2 < len(updates):  # a version 1 task has no cover, and promised never to average two
+        return Step()
+    return Step(updates=terms, statistics=_statistics(state, updates, terms), cover=cover)
+
+
+def _statistics(state: State, updates: Mapping[int, Update], terms: Mapping[int, Term]) -> dict[int, Term]:
+    """Running statistics are averaged in the same parts, each seller's change stretched to the median length."""
+    names = [name for name in state.spec.graph.statistics if state.current.weights[name].is_floating_point()]
+    lengths = {seat: _length(updates[seat].delta, names) for seat in terms if names}
+    usual, total = float(np.median([*lengths.values()] or [0])), sum(term.size for term in terms.values())
+    return {
+        seat: Term(size=usual * terms[seat].size / total, length=max(length, 1e-6 * usual))
+        for seat, length in lengths.items()
+    }
+
+
+def _search(
+    state: State,
+    updates: Mapping[int, Update],
+    direction: Step,
+    previous: list[Weights],
+    probe: Probe,
+    loss: SteeringLoss,
+) -> Step:
+    """The direction, stretched to the length that suits the steering rows, with a part of the previous step."""
+    learned, running = state.terms(updates, direction)
+    statistics = stepped(state.current, (), running).weights
+    statistics = {name: statistics[name] for name in state.spec.graph.statistics}
+    whole: dict[str, Any] = {
+        name: sum(each[name] * factor for each, factor in learned) for name in state.spec.graph.learned
+    }
+
+    start = probe.outputs()
+    moves = [(whole, 1.0), *((each, 0.1) for each in previous)]
+    changes = [probe.outputs([move]) - start for move in moves]
+    if not all(change.isfinite().all() for change in changes):
+        return Step()
+    guess, *carried = loss.fit(start, changes, bias=False)[1]
+    momentum = [
+        (each, min(max(0.1 * factor, 0), MOST_MOMENTUM)) for each, factor in zip(previous, carried, strict=True)
+    ]
+
+    def losses_at(stretch: float) -> Tensor:
+        return loss.rows(probe.outputs([(whole, stretch), *momentum], statistics))
+
+    stretch = _longest_good(losses_at, loss.rows(start), max(guess, 1.0))
+    if not stretch:
+        return Step()
+
+    def stretched(term: Term) -> Term:
+        return Term(size=term.size * stretch, length=term.length)
+
+    carry = [(_length(each, state.spec.graph.learned), factor) for each, factor in momentum if factor]
+    return Step(
+        updates={seat: stretched(term) for seat, term in direction.updates.items()},
+        statistics=direction.statistics,
+        momentum=next((Term(size=factor * length, length=length) for length, factor in carry), None),
+        cover=direction.cover and stretched(direction.cover),
+    )
+
+
+def _longest_good(losses_at: Callable[[float], Tensor], before: Tensor, guess: float) -> float:
+    """The longest stretch whose loss is within LEEWAY standard errors of the best one's, or 0 if none is finite.
+
+    A few rows cannot show a small gain, and a search for their very best step would stall. The result is interpolated
+    between the rungs of a ladder, so that it moves continuously with the losses.
+    """
+
+    @cache
+    def at(rung: int) -> tuple[float, float]:
+        changes = losses_at(guess * RUNG**rung) - before
+        mean, error = changes.mean().item(), changes.std().item() / math.sqrt(len(changes))
+        return (mean, LEEWAY * error) if math.isfinite(mean + error) else (math.inf, 0.0)
+
+    best, way = 0, 1 if at(1)[0] < at(0)[0] else -1
+    while abs(best) < MOST_RUNGS and (at(best + way)[0] < at(best)[0] or math.isinf(at(best)[0])):
+        best += way
+    if math.isinf(at(best)[0]):
+        return 0.0
+
+    def excess(rung: int) -> float:
+        return at(rung)[0] - at(best)[0] - at(rung)[1]
+
+    last = best
+    while last < MOST_RUNGS and excess(last + 1) <= 0:
+        last += 1
+    between = excess(last) / (excess(last) - excess(last + 1)) if last < MOST_RUNGS else 0.0
+    return guess * RUNG ** (last + between)
+
+
+def _length(vector: Weights, names: list[str] | tuple[str, ...]) -> float:
+    return max(math.sqrt(gram([vector], names)[0, 0]), 1e-30)

@@ -29,7 +29,7 @@ from trainer.higas.cipher import KeyPair
 from trainer.higas.participants import find_companies
 from trainer.higas.rewards import of_stations
 from trainer.higas.settings import HigasSettings
-from trainer.higas.station_data import StationData
+from trainer.higas.station_data import DEFAULT_BLUR, StationData
 
 LAST_WINTER = "2023-11-01"
 COMPANIES = {
@@ -137,28 +137,44 @@ def reporting(data, scratch):
 
 
 def leak(data, _):
-    """The part of a raw column's variance that the company's data explain, for a fit that is given the column."""
+    """What a company learns of a station's raw columns, and what hiding them costs, by the size of the blur.
+
+    A figure is the part of a column's variance that a linear fit explains, of what the company's own data leave
+    unexplained. The fit is given the column. It has the station's partial prediction; or that of a station with this
+    column alone; or all the blurred columns, which is the most that a company with a rewritten client could get.
+    """
     company, stations = vertical_files(data)
     history, fitting = company_of(company, "weather and usage")
+    _, weather_only = company_of(company, "weather")
     own = np.column_stack([fitting.own.apply(history.recipe, history.examples, 0 * history.usage)[1], history.usage])
-    raw = [StationData(source, "1h", 1).raw(history.due)[:, :5] for source in stations]
-    for blur in (0, 0.1, 0.3):
-        stations_data = [StationData(source, "1h", 1) for source in stations]
-        for place, each in enumerate(stations_data):
-            each.blur(blur, bytes([place]), np.datetime64(LAST_WINTER))
-        signals = {place: fitting.consult(Plain(each)) for place, each in enumerate(stations_data)}
-        explained = np.square(
-            [
-                [scores.correlation(known, column) for known in (own, np.column_stack([own, signal.values]))]
-                for signal, columns in zip(signals.values(), raw, strict=True)
-                for column in columns.T
-            ]
-        )
+    plain = [StationData(source, "1h", 1) for source in stations]
+    known = np.linalg.qr(np.column_stack([own, np.ones(len(own))]))[0]
+
+    def unknown(values):
+        return values - known @ (known.T @ values)
+
+    for blur in (0, 0.1, 0.3, DEFAULT_BLUR, 1):
+
+        def blurred(place, columns=(), blur=blur):
+            station_data = StationData(stations[place], "1h", 1, columns=columns)
+            station_data.blur(blur, bytes([place]), np.datetime64(LAST_WINTER))
+            return station_data
+
+        whole = [blurred(place) for place in range(len(stations))]
+        signals, fewer = ({n: each.consult(Plain(s)) for n, s in enumerate(whole)} for each in (fitting, weather_only))
+        learnt = []
+        for place, true in enumerate(plain):
+            everything = unknown(whole[place].raw(history.due))
+            for name, column in zip(true.names, true.raw(history.due).T, strict=False):
+                lone = fitting.consult(Plain(blurred(place, [name])))
+                seen = (unknown(signals[place].values[:, None]), unknown(lone.values[:, None]), everything)
+                learnt.append([scores.correlation(each, unknown(column)) ** 2 for each in seen])
         yield {
             "blur": blur,
-            "R2 together": fitting.conclude(signals)[1].company.together.r2,
-            **dict(zip(("mean before", "mean after"), explained.mean(0).tolist(), strict=True)),
-            **dict(zip(("most before", "most after"), explained.max(0).tolist(), strict=True)),
+            "R2, usage": fitting.conclude(signals)[1].company.together.r2,
+            "R2, weather": weather_only.conclude(fewer)[1].company.together.r2,
+            **dict(zip(("mean", "mean alone", "mean of all"), np.mean(learnt, 0).tolist(), strict=True)),
+            **dict(zip(("most", "most alone", "most of all"), np.max(learnt, 0).tolist(), strict=True)),
         }
 
 

@@ -55,6 +55,12 @@ account_options = _profile_options(SIGNING | NETWORK)
 
 task_argument = click.argument("number", metavar="TASK", type=click.IntRange(1))
 device_option = click.option("--device", default="cpu", help="Where to compute: cpu, cuda or cuda:N.")
+least_rows_option = click.option(
+    "--least-rows",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The fewest rows to make an update from, since it would show fewer; 50 if not set.",
+)
 
 
 class Amount(click.ParamType):

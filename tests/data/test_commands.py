@@ -81,12 +81,12 @@ def test_check_arrays(tmp_path):
 
 def test_check_against_a_task_whose_validation_rows_are_elsewhere(save):
     rows = save(TABLE.replace("\n2,", "\ntwo,"))
-    report = result("data", "check", rows, "--task", save(CLASSES, "task.toml"))
+    report = result("data", "check", rows, "--least-rows", 1, "--task", save(CLASSES, "task.toml"))
     verdict = report["task"]
     assert (verdict["fits"], verdict["usable_rows"], verdict["dropped"]) == (True, 3, {"the target is missing": 1})
     assert (verdict["unused_columns"], report["columns"][0]["kind"]) == (["id"], "unclear")
     assert all(verdict[name] > 0 for name in ("round_seconds", "memory_bytes", "upload_bytes", "round_gas"))
-    assert "gas a round" in run("data", "check", rows, "--task", rows.with_name("task.toml")).stdout
+    assert "gas a round" in run("data", "check", rows, "--least-rows", 1, "--task", rows.with_name("task.toml")).stdout
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,7 @@ def test_a_task_files_code_runs_only_if_asked(save, tmp_path):
         "data",
         "check",
         save(TABLE),
+        "--least-rows=1",
         "--task",
         save(CLASSES + '[model]\narchitecture = "theirs.py:build"', "t.toml"),
     )

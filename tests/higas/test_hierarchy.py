@@ -17,6 +17,7 @@ from marketplace.cli.processes import start_command
 from marketplace.higas import split as splits
 from marketplace.higas.connection import Endpoint
 from marketplace.higas.station.daemon import Station
+from marketplace.higas.station.server import SavedFit
 from marketplace.higas.station_link import NOTICE, terms_of
 from marketplace.home import keystore
 from marketplace.protocol.merkle import proof, seller_leaf
@@ -126,6 +127,14 @@ def settled(world):
         world.ends(name)
     world.until(lambda: all("claimed" in world.log(name) for name in (A, B)))
     return world
+
+
+def test_a_station_blurs_its_columns_unless_told_otherwise(settled):
+    def blur(station):
+        (path,) = (settled.home / "state/higas").glob(f"*{settled.address[station]}/*/fit-*.json")
+        return SavedFit.read(path).inputs[-1]
+
+    assert (blur(A), blur(B)) == ("blur 0.5", "blur 0.1")
 
 
 def test_balances_match_the_report_at_both_levels_and_shuffled_labels_earn_nothing(settled):

@@ -11,7 +11,7 @@ from trainer.data.source import Source
 from trainer.higas import scores
 from trainer.higas.rewards import of_stations
 from trainer.higas.settings import HigasSettings
-from trainer.higas.station_data import StationData
+from trainer.higas.station_data import DEFAULT_BLUR, StationData
 from trainer.higas.vertical import UNPROVEN, shared_rows
 
 SETTINGS = HigasSettings(forecast_price=1)
@@ -164,6 +164,22 @@ def test_a_station_that_turns_wild_in_the_test_period_is_left_out(own, stations)
     signals[1].values[history.test] = np.random.default_rng(0).normal(0, 500, history.test.sum())
     _, measures = fitting.conclude(signals)
     assert measures.notes == {1: UNPROVEN} and measures.company.together == honest.stations[0].alone
+
+
+@pytest.mark.parametrize(("blur", "least", "most"), [(0, 0, 0.15), (DEFAULT_BLUR, 0.4, 0.5)])
+def test_by_default_a_partial_prediction_does_not_trace_a_telling_column(tmp_path, blur, least, most):
+    rng, times = np.random.default_rng(0), np.datetime64("2024-01-01T00") + np.arange(3000)
+    valve, weather = rng.normal(size=(2, len(times)))
+    files = {"company": {"weather": weather, "gas": 10 + np.roll(valve, 1)}, "station": {"valve": valve}}
+    for name, columns in files.items():
+        lines = (",".join(map(str, row)) for row in zip(times.astype("M8[s]"), *columns.values(), strict=True))
+        (tmp_path / f"{name}.csv").write_text("\n".join([",".join(["time", *columns]), *lines]))
+    history, fitting = fitting_of(Source(path=tmp_path / "company.csv"), "gas", ["weather"], "2024-04-01")
+    station = StationData(Source(path=tmp_path / "station.csv"), "1h", 1)
+    true = station.raw(history.due)[:, 0]
+    station.blur(blur, b"secret", np.datetime64("2024-04-01"))
+    partial = fitting.consult(Plain(station)).values
+    assert least <= np.sqrt(1 - np.corrcoef(partial, true)[0, 1] ** 2) < most  # the error of the best guess from it
 
 
 def test_blur_bounds_what_can_be_learnt_of_a_column_and_stays_as_the_file_grows(own, stations, tmp_path):

@@ -1,5 +1,6 @@
 """A seller's policy: what it declines, and what it does for the tasks that it takes."""
 
+import io
 from contextlib import ExitStack
 from unittest import mock
 
@@ -11,7 +12,7 @@ from marketplace.client.ipfs import Storage
 from marketplace.devnet import Kubo
 from marketplace.home import profile as profiles
 from marketplace.protocol import settlement
-from marketplace.roles.daemon import Declined
+from marketplace.roles.daemon import Declined, DeclinedForNow, log
 from marketplace.roles.seller.daemon import Seller
 from marketplace.roles.seller.policy import Policy
 from marketplace.roles.seller.privacy_ledger import PrivacyLedger
@@ -32,6 +33,7 @@ def policy_file(trade, name="policy.toml", **settings):
 def idle(anvil, tmp_path_factory):
     with Trade(anvil, tmp_path_factory.mktemp("seller")) as trade:
         trade.session("buyer").register()
+        blobs(trade.folder / "few.npz", 49, 1)
         np.savez(trade.folder / "wide.npz", x=np.zeros((9, 20)), y=np.arange(9) % 3)
         yield trade
 
@@ -55,6 +57,8 @@ SLOW = {"training": {"epochs": 100, "batch_size": 1}}
         ({}, {"round_time": 1, "top": SLOW}, "too long"),
         ({}, {"top": {"min_samples": 301}}, "300 usable rows"),
         ({}, {"allow": ["seller-2", "seller-3", ELSEWHERE]}, "allow-list"),
+        ({"data": [{"path": "few.npz"}]}, {}, "49 different rows would show"),
+        ({}, {"top": {"training": {"epochs": 0.001, "min_steps": 1, "batch_size": 2}}}, "only 2 rows a round"),
         ({"data": [{"path": "wide.npz"}]}, {}, "wide.npz"),
         ({"data": [{"path": "seller-1.npz", "privacy": {"epsilon": 0.01}}]}, {}, "budget is spent"),
     ],
@@ -101,6 +105,75 @@ def test_a_seat_keeps_the_rows_and_the_privacy_that_it_joined_with(idle):
     assert seller(bare, private)._chosen(task).privacy.epsilon == 100
     with pytest.raises(InputError, match="other settings than when"):
         seller(bare)._chosen(task)
+
+
+def test_data_check_refuses_what_the_daemon_does_and_privacy_or_a_setting_lifts_it(idle):
+    number = idle.publish()
+    for task in (number, "task.toml"):
+        status, _, error = idle.attempt("data", "check", "few.npz", "--task", task)
+        assert status == 1 and "49 different rows would show" in error
+    for policy in (
+        {"data": [{"path": "few.npz"}], "least_rows": 49},
+        {"data": [{"path": "few.npz", "privacy": {"epsilon": 100}}]},
+    ):
+        Seller(idle.session("seller-1"), Policy.from_file(policy_file(idle, **policy))).enrol(idle.task(number))
+        assert idle.task(number).seats
+        number = idle.publish()
+
+
+def test_a_seat_knows_its_data_by_content(idle, tmp_path):
+    link, first = tmp_path / "link.npz", blobs(tmp_path / "first.npz", 300, 1)
+    link.symlink_to(first)
+    with np.load(first) as saved:
+        x, y = saved["x"], saved["y"]
+
+    def chosen(path=link):
+        with mock.patch.object(log, "warning") as warning:
+            found = Seller(idle.session("seller-1"), Policy(data=[{"path": path}]))._chosen(task)
+        return found.path, str(warning.call_args or "")
+
+    task = idle.task(idle.publish())
+    Seller(idle.session("seller-1"), Policy(data=[{"path": link}])).enrol(task)
+    moved = first.rename(tmp_path / "moved.npz")
+    link.unlink()
+    link.symlink_to(moved)
+    assert (chosen(), chosen(moved)) == ((link, ""), (moved, ""))
+    np.savez(moved, x=np.vstack([x + 1, x]), y=np.tile(y, 2))
+    assert "has 600 rows, with 100% of the 300" in chosen()[1]
+    for other, words in ((x[:2], "has 2 rows"), (x + 1, "with 0% of the 300")):
+        np.savez(moved, x=other, y=y[: len(other)])
+        with pytest.raises(InputError, match=words):
+            chosen()
+
+
+def test_low_memory_declines_only_for_now(idle):
+    seller, task = Seller(idle.session("seller-1"), Policy.from_file(policy_file(idle))), idle.task(idle.publish())
+    with mock.patch("numpy.load", side_effect=MemoryError), pytest.raises(DeclinedForNow):
+        seller.enrol(task)
+    with mock.patch("psutil.virtual_memory") as memory, pytest.raises(DeclinedForNow, match="more than is free"):
+        memory().available = 0
+        seller.enrol(task)
+    seller.enrol(task)
+    assert idle.task(task.id).seats
+
+
+def test_a_daemon_waits_for_a_file_that_is_missing_or_cut_and_then_takes_part(trade):
+    path = trade.folder / "seller-1.npz"
+    whole = path.read_bytes()
+    trade.start_all(*MEMBERS, "seller-1", "seller-2")
+    trade.until(lambda: "watching" in trade.log("seller-1"))
+    path.unlink()
+    number = trade.publish(rounds=1)
+    trade.until(lambda: f"task {number}: declined: seller-1.npz: cannot read" in trade.log("seller-1"))
+    path.write_bytes(whole)
+    trade.until(lambda: f"task {number}: joined" in trade.log("seller-1"))
+    with np.load(io.BytesIO(whole)) as rows:
+        np.savez(path, x=rows["x"][:2], y=rows["y"][:2])
+    trade.start("seller-3")
+    trade.until(lambda: "has 2 rows" in trade.log("seller-1"))
+    assert "posted" not in trade.log("seller-1")
+    path.write_bytes(whole)
+    assert len(trade.finish(number).rounds[1].posts) == 3
 
 
 @pytest.fixture
@@ -165,6 +238,8 @@ def test_a_privacy_budget_holds_across_tasks_and_restarts(trade):
     trade.start("seller-1", "--policy", path)
     trade.finish(trade.publish(rounds=2))
     trade.kill("seller-1")
+    (trade.folder / "seller-1.npz").rename(trade.folder / "renamed.npz")
+    path = policy_file(trade, data=[{"path": "renamed.npz", "privacy": {"epsilon": limit}}])
     trade.start("seller-1", "--policy", path)
     number = trade.publish(rounds=2)
     trade.until(lambda: "round 2 is skipped" in trade.log("seller-1"))
@@ -174,4 +249,4 @@ def test_a_privacy_budget_holds_across_tasks_and_restarts(trade):
         limit, 0.002
     )
     trade.publish()
-    trade.until(lambda: "declined: seller-1.npz: its privacy budget is spent" in trade.log("seller-1"))
+    trade.until(lambda: "declined: renamed.npz: its privacy budget is spent" in trade.log("seller-1"))

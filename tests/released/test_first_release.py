@@ -90,6 +90,13 @@ def test_a_policy_finds_the_privacy_budget_that_its_data_has_spent(reader):
     assert PrivacyLedger(reader.home).budget(data).spent(data.privacy.delta) == pytest.approx(RELEASED["epsilon"])
 
 
+def test_a_budget_that_was_booked_by_name_follows_its_rows_to_a_new_name(tmp_path):
+    user = Workspace.unpack(tmp_path)
+    (data,) = Policy.from_file(user.folder / "policy.toml").data
+    renamed = data.model_copy(update={"name": "other", "path": data.path.rename(user.folder / "renamed.csv")})
+    assert PrivacyLedger(user.home).budget(renamed).spent(data.privacy.delta) == pytest.approx(RELEASED["epsilon"])
+
+
 def test_every_token_is_claimed_by_its_owner(user):
     """Settled tasks, one that never opened, one left in mid-round, a station's reward and vouchers, and a deposit."""
     balances = user.claim_everything()

@@ -18,6 +18,7 @@ from trainer.higas.basis import Basis
 MAX_COLUMNS = 64
 WIDTH = 32  # the most columns that a station's basis has
 DAY = 86_400
+DEFAULT_BLUR = 0.5  # in standard deviations; `benchmarks/higas.py leak` shows what it hides and costs
 
 
 class StationData:

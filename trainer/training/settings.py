@@ -10,6 +10,7 @@ from trainer.base.schema import Schema
 from trainer.models.graph import Graph
 
 MAX_BATCH_ACTIVATIONS = 2**29
+LEAST_ROWS = 50  # that a seller wants behind an update, unless it trains privately; see `exposure`
 DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}
 
 

@@ -9,11 +9,14 @@ from trainer.base.errors import InputError
 from trainer.data import loading
 from trainer.data.arrays import Arrays
 from trainer.data.describe import describe
+from trainer.data.fingerprints import columns_read
 from trainer.data.recipe import Recipe
 from trainer.data.source import Source
 from trainer.models.settings import BUILT_IN
 from trainer.task.spec import Spec
 from trainer.task.task_file import TaskFile
+from trainer.training.exposure import require_enough_rows
+from trainer.training.settings import LEAST_ROWS, TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Requirements:
 
     recipe: Recipe
     min_samples: int
+    training: TrainingSettings
     spec: Spec | None
 
 
@@ -36,14 +40,15 @@ def read_requirements(path: Path, *, run_model: bool) -> Requirements:
     self_contained = data.target and (data.classes or data.predicts == "number") and all(data.categories.values())
     recipe = data.recipe(scaling=data.scaling or "buyer") if self_contained else loading.fit(data, path.parent)[0]
     if task.model.architecture not in BUILT_IN and not run_model:
-        return Requirements(recipe, task.min_samples, None)
+        return Requirements(recipe, task.min_samples, task.training, None)
     graph, _ = models.create(task.model.model_copy(update={"weights": None}), recipe, path.parent)
-    return Requirements(recipe, task.min_samples, task.spec(recipe, graph, str(path)))
+    return Requirements(recipe, task.min_samples, task.training, task.spec(recipe, graph, str(path)))
 
 
-def check(source: Source, requirements: Requirements) -> dict[str, Any]:
+def check(source: Source, requirements: Requirements, least_rows: int = LEAST_ROWS) -> dict[str, Any]:
     """Describe a file, and report under `task` whether it fits and what a round would cost.
 
+    It must have `least_rows` different rows, as a seller's daemon asks.
     A file that cannot be read at all raises an error.
     """
     recipe, spec = requirements.recipe, requirements.spec
@@ -59,12 +64,12 @@ def check(source: Source, requirements: Requirements) -> dict[str, Any]:
         loading.require_rows(source, prepared.examples)
         if rows < requirements.min_samples:
             raise InputError(f"{rows:,} rows are usable and the task asks for {requirements.min_samples:,}; add rows")
+        require_enough_rows(prepared.examples, requirements.training, least_rows)
     except InputError as error:
         report["notes"] = [note for note in report["notes"] if note != str(error)]
         return report | {"task": verdict | {"reason": str(error)}}
     if not isinstance(content, Arrays):
-        used = [*recipe.time, *recipe.numbers, *recipe.lags, *recipe.categories, recipe.target, recipe.reference]
-        names = {content[name].name for name in filter(None, [*used, recipe.series, *source.where]) if name in content}
+        names = {content[name].name for name in [*columns_read(recipe), *source.where] if name in content}
         verdict["unused_columns"] = [name for name in content.names if name not in names]
     if spec:
         cost = training.estimate(spec.graph, spec.training, rows)

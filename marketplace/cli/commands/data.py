@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from marketplace.cli.options import network_options, open_task_files
+from marketplace.cli.options import least_rows_option, network_options, open_task_files
 from marketplace.cli.output import json_option, print_fields, print_json, print_table, printable
 from marketplace.cli.reading import reading_options
 from trainer.base.errors import InputError
@@ -25,10 +25,13 @@ def data() -> None:
 @click.argument("file", type=Path)
 @click.option("--task", metavar="TASK", help="A task file, or a published task's number, to check FILE against.")
 @click.option("--run-model", is_flag=True, help="Run the task file's own model code, to measure a round.")
+@least_rows_option
 @json_option
 @reading_options
 @network_options
-def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading: Any, profile: Any) -> None:
+def check(
+    file: Path, task: str | None, run_model: bool, least_rows: int | None, as_json: bool, reading: Any, profile: Any
+) -> None:
     """Show how FILE is read: its rows, and each column's kind, missing cells and mean.
 
     With --task, also whether it fits, which rows would be dropped and why, and a round's time, memory, upload and gas.
@@ -41,23 +44,29 @@ def check(file: Path, task: str | None, run_model: bool, as_json: bool, reading:
     source = Source.from_options(file, reading)
     if task is None and (source.since or source.until):
         raise InputError("--since and --until need a task's time column; add --task")
-    report = describe(loading.read(source)) if task is None else _check_against_task(source, task, run_model, profile)
+    if task is None:
+        report = describe(loading.read(source))
+    else:
+        report = _check_against_task(source, task, run_model, least_rows, profile)
     (print_json if as_json else _print)(report)
     if task is not None and not report["task"]["fits"]:
         raise InputError(report["task"]["reason"])
 
 
-def _check_against_task(source: "Source", task: str, run_model: bool, profile: Any) -> dict[str, Any]:
+def _check_against_task(
+    source: "Source", task: str, run_model: bool, least_rows: int | None, profile: Any
+) -> dict[str, Any]:
     from marketplace.roles.buyer import quote
+    from trainer.training.settings import LEAST_ROWS
     from trainer.workflows import check_data
 
     if task.isdecimal():
         task_files = open_task_files(profile)
         spec = task_files.manifest(task_files.market.task(int(task))).spec
-        requirements = check_data.Requirements(spec.recipe, spec.min_samples, spec)
+        requirements = check_data.Requirements(spec.recipe, spec.min_samples, spec.training, spec)
     else:
         requirements = check_data.read_requirements(Path(task), run_model=run_model)
-    report = check_data.check(source, requirements)
+    report = check_data.check(source, requirements, least_rows or LEAST_ROWS)
     if report["task"]["fits"]:
         report["task"]["round_gas"] = quote.POST_GAS
     return report

@@ -10,6 +10,7 @@ from marketplace.cli.options import (
     Amount,
     account_options,
     device_option,
+    least_rows_option,
     network_options,
     open_session,
     open_task_files,
@@ -109,6 +110,7 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
 @click.option("--max-stake", type=Amount(), help="The largest stake to lock, in whole tokens; 0 if not set.")
 @click.option("--patience", type=click.IntRange(0, 5 * 86_400), default=3600, help="Seconds to wait for a station.")
 @pay_to_option
+@least_rows_option
 @device_option
 @monitoring_options
 @account_options
@@ -169,7 +171,7 @@ def company(
     "--lag", type=click.IntRange(0, 100_000), help="Steps from a row to its forecast; 0 for plans made ahead."
 )
 @click.option(
-    "--blur", type=click.FloatRange(0, 10), default=0, help="Noise to add to each column, in standard deviations."
+    "--blur", type=click.FloatRange(0, 10), help="Noise that hides each column, in standard deviations; 0.5 if not set."
 )
 @pay_to_option
 @monitoring_options

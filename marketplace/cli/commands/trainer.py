@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from marketplace.cli.options import Amount, account_options, device_option
+from marketplace.cli.options import Amount, account_options, device_option, least_rows_option
 from marketplace.cli.reading import reading_options
 from marketplace.cli.serving import Monitoring, monitoring_options, serve
 
@@ -21,6 +21,7 @@ def trainer() -> None:
 @click.option("--policy", "policy_file", type=Path, metavar="FILE", help="A policy file; the options add to it.")
 @click.option("--pay-to", metavar="ADDRESS", help="Where earnings go, if not to this account.")
 @click.option("--max-stake", type=Amount(), help="The largest stake to lock, in whole tokens; 0 if not set.")
+@least_rows_option
 @device_option
 @monitoring_options
 @account_options

@@ -96,7 +96,8 @@ class Company(Seller):
 
     def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
         """Train on the company's history, and attach its self-reported scores to the update."""
-        return self._site_of(task).update(model, seed, task.round.number - 1)
+        site = self._site_of(task)
+        return self.withhold_units(model, site.history.train, site.update(model, seed, task.round.number - 1))
 
     def collect(self, task: Task) -> float:
         """Once the task has closed, fit the vertical model, allot the stations' part, take the pay, and stop."""

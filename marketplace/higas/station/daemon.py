@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from marketplace.client.session import Session, check_recipient
 from marketplace.higas.connection import Endpoint
 from marketplace.higas.split import StationSplit, basis_points
-from marketplace.higas.station.server import StationServer
+from marketplace.higas.station.server import SavedFit, StationServer
 from marketplace.higas.station_link import StationLink, state_folder, terms_of
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
@@ -20,7 +20,7 @@ from marketplace.roles.daemon import NEVER, Daemon, log
 from marketplace.roles.trust import Trust
 from trainer.base.errors import InputError
 from trainer.data.source import Source
-from trainer.higas.station_data import StationData
+from trainer.higas.station_data import DEFAULT_BLUR, StationData
 
 COMPANY_FIRST = 86_400  # seconds after the task closes in which collecting the pay is left to the company
 
@@ -42,7 +42,7 @@ class Station(Daemon):
         lag: int | None = None,
         time: Sequence[str] = (),
         columns: Sequence[str] = (),
-        blur: float = 0,
+        blur: float | None = None,
         pay_to: str | None = None,
     ) -> None:
         super().__init__(session, pay_to)
@@ -55,6 +55,11 @@ class Station(Daemon):
         self._to, self._endpoint = self._pay_to or self.address, endpoint
         check_recipient(self.market, task.terms.token, self._to)
         self._split_checked = self._paid = False
+        folder, self._held = state_folder(session, number), ExitStack()
+        fit = SavedFit.read(SavedFit.path(folder, company))
+        self._fitted_unblurred = blur is None and fit is not None and fit.inputs[-1] == "blur 0"
+        if blur is None:  # a model that is fitted already works only on the columns as they were
+            blur = 0 if self._fitted_unblurred else DEFAULT_BLUR
 
         @lru_cache(maxsize=1)
         def read(_modified: int, _size: int) -> StationData:
@@ -68,7 +73,6 @@ class Station(Daemon):
             return read((file := source.path.stat()).st_mtime_ns, file.st_size)
 
         station_data()  # read it now, so that a bad file is reported at once
-        folder, self._held = state_folder(session, number), ExitStack()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         try:
             self._held.enter_context(FileLock(folder / "station.lock", timeout=0))
@@ -84,6 +88,8 @@ class Station(Daemon):
             signal.signal(request, lambda *_: self.stop())
         with self._held, self._server.listen(self._endpoint, self.session.account) as server:
             log.info("listening on %s", Endpoint(self._endpoint.host, server.server_address[1]))
+            if self._fitted_unblurred:
+                log.warning("this task's model was fitted with no blur, so its forecasts are sold with none")
             super().run()
             server.shutdown()
             self._server.close()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict
@@ -50,6 +50,16 @@ class SavedFit(Schema):
     coefficients: bytes = b""
     free_until: int = 0  # the last time of the company's history; later ones must be paid for
 
+    @staticmethod
+    def path(folder: Path, company: str) -> Path:
+        """Where a station keeps its fit with this company."""
+        return folder / f"fit-{company}.json"
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """The fit at `path`, or None if none has been made."""
+        return cls.parse(path.read_bytes(), str(path)) if path.exists() else None
+
 
 class StationServer:
     """Answers the requests of one company, one at a time, and keeps its fit and vouchers in `folder`."""
@@ -65,8 +75,8 @@ class StationServer:
         """`admit` must raise until the station's pay is secured on chain. Until then only `covers` is answered."""
         self.link, self.vouchers, self._price = link, VoucherStore(link, folder), price
         self._station_data, self._admit, self._lock = station_data, admit, threading.Lock()
-        self._path = folder / f"fit-{link.company}.json"
-        self._fit = SavedFit.parse(self._path.read_bytes(), str(self._path)) if self._path.exists() else None
+        self._path = SavedFit.path(folder, link.company)
+        self._fit = SavedFit.read(self._path)
         if self._fit and self._fit.inputs != station_data().inputs:
             raise InputError(f"the model was fitted to {', '.join(self._fit.inputs)}; restore those options")
 

@@ -2,8 +2,13 @@
 
 import hmac
 import shutil
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from marketplace.client.ipfs import Storage
 from marketplace.client.session import Session
@@ -13,35 +18,27 @@ from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.task_state import Task
 from marketplace.protocol.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Phase, Proposal
 from marketplace.roles.daemon import NEVER, Daemon, Declined, declining, log
+from marketplace.roles.seller.data_cache import DataCache, file_version
+from marketplace.roles.seller.joined_data import JoinedData, find_joined
 from marketplace.roles.seller.policy import DataSet, Policy
 from marketplace.roles.seller.privacy_ledger import PrivacyLedger
 from marketplace.roles.seller.task_filter import TaskFilter
-from trainer import data
 from trainer.base.errors import InputError
-from trainer.base.schema import Schema
 from trainer.data.examples import Examples
 from trainer.task import update
 from trainer.task.checkpoint import Checkpoint
 from trainer.task.update import Update
+from trainer.training.exposure import withhold_units
 from trainer.training.privacy import Privacy
 
 DIGEST_BYTES = 32
 
 
-class JoinedData(Schema):
-    """The data set with which a seat was taken. It is saved so that a later edit of the policy cannot swap it."""
-
-    version: Literal[1] = 1
-    data: DataSet
-
-
 class SeatContext(NamedTuple):
-    """What a seller loads once for a task and uses in every round."""
+    """What a seller fetches once for a task and uses in every round."""
 
     opening: Proposal
-    data: DataSet
     initial: Checkpoint
-    examples: Examples
 
 
 class Seller(Daemon):
@@ -58,11 +55,28 @@ class Seller(Daemon):
         if lost := [source.path for source in policy.data if not source.path.exists()]:
             raise InputError(f"there is no file {lost[0]}; check the path")
         self._policy, self._device, self._ledger = policy, device, PrivacyLedger(self.market.chain.folder)
-        self._task_filter = TaskFilter(self.market, policy, self._ledger, device)
+        self._cache = DataCache()
+        self._task_filter = TaskFilter(self.market, policy, self._ledger, self._cache, device)
         self._remote = Storage(policy.upload_to) if policy.upload_to else None
         if self._remote:
             self._remote.version()  # a wrong address shows now, not after a stake is locked
         self._contexts: dict[int, SeatContext] = {}
+
+    def run(self) -> None:
+        """Tie the privacy that version 1 booked by name to the rows of those names, and then run the loop."""
+        for label in self._ledger.without_rows():
+            for data in self._policy.data:
+                if data.label == label:
+                    with suppress(InputError):  # the file's fault is reported when a task needs it
+                        self._ledger.add_rows(label, self._cache.fingerprints(data, None, 0))
+        if any(data.privacy for data in self._policy.data):
+            for label in self._ledger.without_rows():
+                log.warning(
+                    "the rows of %s are unknown, so the privacy that it spent counts against every data set; "
+                    "start once with its file under that name",
+                    label,
+                )
+        super().run()
 
     def takes_part(self, task: Task) -> bool:
         """Whether this account has a seat in the task."""
@@ -80,11 +94,11 @@ class Seller(Daemon):
             if (needed := self.task_files.manifest(task).spec.pay_rule.seller_command) != self.command:
                 raise Declined(f"its pay rule needs sellers that run `fedmarket {needed}`")
             proof = self._proof(task)
-            self._choose(task)
+        chosen = self._choose(task)
         self.market.committee_keys(task)  # without them no update could be posted, and the stake would be lost
         arguments = (terms, self.session.key, self.payee(task), proof)
         self.session.send(self.market.contract("join", *arguments, deposit=(terms.token, terms.stake)))
-        log.info("task %d: joined with %s", task.id, self._chosen(task).label)
+        log.info("task %d: joined with %s", task.id, chosen.label)
 
     def work(self, task: Task) -> float:
         """If this seat is drawn and has not posted yet, train, upload the encrypted update and post it."""
@@ -108,7 +122,14 @@ class Seller(Daemon):
 
     def train(self, task: Task, model: Checkpoint, examples: Examples, seed: int, privacy: Privacy | None) -> Update:
         """Train the round's model on this seller's examples, and return the update."""
-        return update.train(model, examples, seed=seed, device=self._device, privacy=privacy)
+        trained = update.train(model, examples, seed=seed, device=self._device, privacy=privacy)
+        return trained if privacy else self.withhold_units(model, examples, trained)
+
+    def withhold_units(self, model: Checkpoint, examples: Examples, trained: Update) -> Update:
+        """An update without the changes from which one of the examples could be read."""
+        spec = model.spec
+        delta = withhold_units(spec.graph, model.weights, trained.delta, examples, spec.training, self._device)
+        return replace(trained, delta=delta)
 
     def rank(self, task: Task) -> int:
         """Sellers get their turn to close a task after all the members, in the order of their seats."""
@@ -117,6 +138,8 @@ class Seller(Daemon):
     def forget(self, task: Task) -> None:
         """Drop the task's loaded data, and delete its saved choice of data and its last update."""
         self._contexts.pop(task.id, None)
+        if not self._contexts:
+            self._cache.drop_idle()
         shutil.rmtree(self._folder(task), ignore_errors=True)
 
     def release(self, task: Task) -> None:
@@ -136,45 +159,60 @@ class Seller(Daemon):
             raise Declined("this account is not on its allow-list")
         return merkle.proof(leaves, leaves.index(mine))
 
-    def _choose(self, task: Task) -> None:
+    def _choose(self, task: Task) -> DataSet:
         chosen = self._task_filter.choose(task, self.task_files.manifest(task).spec)
-        choice = JoinedData(data=DataSet.parse(chosen.identity, chosen.label))
-        write_private(self._folder(task) / "choice.json", choice.encode())
+        joined = JoinedData.of(chosen, self._fingerprints(task, chosen))
+        write_private(self._folder(task) / "choice.json", joined.encode())
+        return chosen
 
     def _chosen(self, task: Task) -> DataSet:
         path = self._folder(task) / "choice.json"
         if not path.exists():  # the seat was taken from another machine
             self._task_filter.check_terms(task)
-            self._choose(task)
-        joined = JoinedData.parse(path.read_bytes(), str(path)).data
-        for candidate in self._policy.data:
-            if candidate.identity == joined.identity:
-                return candidate
-        raise InputError(
-            f"{joined.path} has other settings than when the task was joined; restore them, or delete {path}"
+            return self._choose(task)
+        chosen, change = find_joined(path, self._policy.data, partial(self._fingerprints, task))
+        if change:
+            log.warning("task %d: %s; training on it as it is now", task.id, change)
+        return chosen
+
+    def _fingerprints(self, task: Task, data: DataSet) -> np.ndarray:
+        return self._cache.fingerprints(
+            data, self.task_files.manifest(task).spec.recipe, self._task_filter.patience(task)
         )
 
-    def _context(self, task: Task) -> SeatContext:
+    def _initial_model(self, task: Task) -> Checkpoint:
         context, opening = self._contexts.get(task.id), task.decisions[0].proposal
         if context is None or context.opening != opening:
-            chosen, initial = self._chosen(task), self.task_files.initial_model(task, self.session.account.box_key)
-            examples = data.load(chosen, initial.spec.recipe, initial.statistics)
-            context = self._contexts[task.id] = SeatContext(opening, chosen, initial, examples)
-        return context
+            initial = self.task_files.initial_model(task, self.session.account.box_key)
+            context = self._contexts[task.id] = SeatContext(opening, initial)
+        return context.initial
 
     def _train(self, task: Task, outbox: Path) -> bool:
         """Train, and save the digest and the encrypted update in `outbox`. False if the privacy budget is spent."""
-        context, key = self._context(task), self.session.account.box_key
-        model = self.task_files.model(task, key, context.initial)
-        cost = context.data, model.spec.training, len(context.examples)
-        if not self._ledger.allows(*cost):
-            return False
-        label = self.task_files.labels.update(task.id, task.round.number, self.address)
+        key = self.session.account.box_key
+        model = self.task_files.model(task, key, self._initial_model(task))
+        label, spec = self.task_files.labels.update(task.id, task.round.number, self.address), model.spec
         # The seed is secret, and the same after a crash. Private training ignores it and draws fresh noise.
         seed = int.from_bytes(hmac.digest(bytes(key), f"{label}/{outbox.name}".encode(), "sha256")[:7])
-        payload = self.train(task, model, context.examples, seed, context.data.privacy).dumps()
+        data = self._chosen(task)
+        version = file_version(data)
+        prints = self._task_filter.private_rows(task, data)
+
+        def train(examples: Examples) -> Update | None:
+            if file_version(data) != version:
+                raise Unavailable(f"{data.path} changed while it was read; it will be read again")
+            rows = self._task_filter.count_rows(spec, data, examples)
+            allowed = self._ledger.allows(data, prints, spec.training, rows)
+            return self.train(task, model, examples, seed, data.privacy) if allowed else None
+
+        trained = self._cache.use(data, spec.recipe, model.statistics, self._task_filter.patience(task), train)
+        if trained is None:
+            return False
+        payload = trained.dumps()
         sealed = envelope.seal(label, payload, self.market.committee_keys(task))
-        if not self._ledger.spend(*cost):  # another task spent the rest of the privacy budget meanwhile
+        if not self._ledger.spend(
+            data, prints, spec.training, trained.samples
+        ):  # another task spent the rest meanwhile
             return False
         for older in outbox.parent.glob("*.update"):
             older.unlink()

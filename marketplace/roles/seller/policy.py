@@ -3,7 +3,7 @@
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,12 +11,13 @@ from marketplace.protocol.offer import Duration
 from trainer.base.schema import Schema, read_toml
 from trainer.data.source import Source
 from trainer.training.privacy import Privacy
+from trainer.training.settings import LEAST_ROWS
 
 
 class DataSet(Source):
     """A file that a seller trains on, with how to read it and the differential privacy to apply."""
 
-    name: str | None = Field(None, max_length=100)  # keys its privacy budget; by default, the file's name
+    name: str | None = Field(None, max_length=100)  # for logs and the privacy ledger; by default, the file's name
     privacy: Privacy | None = None
 
     @property
@@ -25,10 +26,13 @@ class DataSet(Source):
         return self.name or self.path.name
 
     @property
-    def identity(self) -> bytes:
-        """The settings with paths made absolute, as bytes that compare equal from any working folder."""
-        paths = {"path": self.path.resolve(), "labels": self.labels and self.labels.resolve(), "name": self.label}
-        return self.model_copy(update=paths).model_dump_json(exclude_defaults=True).encode()
+    def settings(self) -> dict[str, Any]:
+        """How it is read and protected, apart from where it lies and what it is called."""
+        return self.model_dump(exclude={"path", "labels", "name"})
+
+    def absolute(self) -> Self:
+        """A copy whose paths lead to the same files from any working folder."""
+        return self.model_copy(update={"path": self.path.resolve(), "labels": self.labels and self.labels.resolve()})
 
 
 class Policy(Schema):
@@ -40,6 +44,7 @@ class Policy(Schema):
     tokens: tuple[str, ...] = ()  # empty means any token that a trusted buyer picks
     least_pay: Decimal = Field(Decimal(0), ge=0)  # the guaranteed part of the budget, divided by the seats
     least_sellers: int = Field(3, ge=1)  # in a round; with fewer, the average reveals a single update
+    least_rows: int = Field(LEAST_ROWS, ge=1)  # behind an update without privacy; fewer can be read from it
     max_stake: Decimal = Field(Decimal(0), ge=0)
     max_fee_gwei: float | None = Field(None, gt=0)
     max_parameters: int = Field(50_000_000, ge=1)

@@ -151,7 +151,7 @@ def test_balances_match_the_report_at_both_levels_and_shuffled_labels_earn_nothi
     paid = [station["tokens"] for station in first["stations"]]
     assert paid == [settled.gain(name) for name in (A, B, RANDOM)] and sum(paid) == first["tokens"] * 3 // 10
     assert min(paid[:2]) > 0 == paid[2] and "chance" in first["stations"][2]["note"]
-    assert first["vertical"]["together"]["wape"] < 0.8 * first["vertical"]["alone"]["wape"]
+    assert first["vertical"]["together"]["wape"] < 0.85 * first["vertical"]["alone"]["wape"]  # with blur
     assert "seller-5 does not clearly gain by joining" in settled.log("seller-5")
     settled.run("audit", settled.number, "--account", "aggregator-1")
     assert "cannot be told from chance" in settled.run("higas", "report", settled.number)

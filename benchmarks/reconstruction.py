@@ -15,7 +15,8 @@ import torch
 from scenarios import beijing, mnist, parser, rows_of, table, take
 
 from trainer.task import update
-from trainer.task.bundle import TaskFile, ValidationBundle
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import TaskFile
 from trainer.training import exposure
 
 SIZES = (2, 5, 10, 20, 30, 50, 70, 120, 1000)

@@ -13,7 +13,7 @@ from trainer.data.recipe import Recipe, Statistics
 from trainer.models.settings import ModelSettings
 from trainer.task import update
 from trainer.task.checkpoint import Checkpoint
-from trainer.task.spec import Spec
+from trainer.task.task_file import TaskFile
 from trainer.training import exposure
 from trainer.training.privacy import Privacy
 from trainer.training.settings import TrainingSettings
@@ -27,7 +27,8 @@ def rows(count, width=40):
 def model(tmp_path, width=40, optimizer="sgd", architecture="mlp"):
     recipe = Recipe(inputs="numbers", shape=(width,), classes=("0", "1"))
     graph, weights = models.create(ModelSettings(architecture=architecture), recipe, tmp_path)
-    spec = Spec(metric="accuracy", recipe=recipe, graph=graph, training=TrainingSettings(optimizer=optimizer))
+    task = {"version": 2, "metric": "accuracy", "data": {"validation": "x.npz"}, "training": {"optimizer": optimizer}}
+    spec = TaskFile.parse(task, "the task").spec(recipe, graph, "the task")
     return Checkpoint(spec, Statistics(), weights)
 
 

@@ -6,10 +6,8 @@ One task in ten stays open. The others are cancelled, and the daemon's account h
 import os
 import subprocess
 import sys
-import threading
 import time
 from typing import Any
-from unittest import mock
 
 import click
 from trading import command
@@ -20,12 +18,9 @@ from marketplace.client.session import Session
 from marketplace.demo import trade
 from marketplace.demo.sandbox import Sandbox
 from marketplace.devnet.network import account_names
-from marketplace.ethereum.chain import Chain
-from marketplace.roles.aggregator.daemon import Aggregator, Conditions
 from marketplace.roles.buyer import publishing
-from marketplace.roles.trust import Trust
 
-REPEATS, BLOCKS = 3, 10
+REPEATS = 3
 STRANGER = "0x" + "12" * 20
 COMMANDS = ("task list", "task list --state enrolling", "task show 1", "earnings --account aggregator-1", "doctor")
 
@@ -58,32 +53,11 @@ def restart(sandbox: Sandbox, newest: int) -> float:
     return seconds
 
 
-def idle_calls(sandbox: Sandbox) -> float:
-    """RPC calls a block, with a block each second."""
-    party = trade.session(sandbox, "aggregator-1")
-    daemon, miner = (
-        Aggregator(party, Conditions(Trust([STRANGER], party.market.chain, "buyer"))),
-        Chain(sandbox.profile),
-    )
-    (thread := threading.Thread(target=daemon.run)).start()
-    time.sleep(5)
-    chain = party.market.chain
-    with mock.patch.object(chain, "_exchange", wraps=chain._exchange) as exchange:
-        for _ in range(BLOCKS):
-            miner.rpc("evm_mine")
-            time.sleep(1)
-    daemon.stop()
-    thread.join()
-    return sum(len(call.args[0]) for call in exchange.call_args_list) / BLOCKS
-
-
 def measure(sandbox: Sandbox, total: int) -> dict[str, float]:
-    """Time each command and a daemon's restart, and count an idle daemon's calls."""
+    """Time each command and a daemon's restart."""
     timed = {line: min(command(sandbox, line).seconds for _ in range(REPEATS)) for line in COMMANDS}
-    calls = idle_calls(sandbox)
     return timed | {
         "a daemon's restart": min(restart(sandbox, total) for _ in range(REPEATS)),
-        "idle calls a block": calls,
     }
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -33,6 +34,13 @@ class Sent(NamedTuple):
     succeeded: bool
     max_fee: int
     block: int
+
+
+class Interpreter(subprocess.Popen):
+    """A daemon that loads torch for itself, under other settings."""
+
+    exitcode = property(subprocess.Popen.poll)
+    join = subprocess.Popen.wait
 
 
 def function_of(data):

@@ -1,7 +1,6 @@
 """One trade between unlike machines, each with an IPFS node of its own."""
 
 import os
-import subprocess
 import sys
 
 import numpy as np
@@ -12,7 +11,7 @@ from marketplace.protocol import envelope
 from marketplace.protocol.messages import VoterFiles
 from marketplace.roles.aggregator.verifier import Verifier
 from tests.promises.operators import Machines
-from tests.promises.rig import DAY
+from tests.promises.rig import DAY, Interpreter
 from tests.trading import MEMBERS
 from trainer.base.errors import InputError
 from trainer.task.bundle import ValidationBundle
@@ -24,13 +23,6 @@ HARDWARE = {
     "aggregator-2": {"OMP_NUM_THREADS": "3", "MKL_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive"},
 }
 ROUNDS = 3
-
-
-class Interpreter(subprocess.Popen):
-    """A daemon that loads torch for itself, under other settings."""
-
-    exitcode = property(subprocess.Popen.poll)
-    join = subprocess.Popen.wait
 
 
 class UnlikeMachines(Machines):

@@ -45,10 +45,12 @@ FIRST_ID = """
 class EventIndex:
     """The events of a market and its pay channel in SQLite, with a cache for values derived from them."""
 
-    def __init__(self, source: LogSource, path: Path) -> None:
+    def __init__(self, source: LogSource, stem: Path) -> None:
         self._source, self._chain = source, source.chain
-        earlier, current = (Path(f"{path}.v{version}.sqlite") for version in (1, VERSION))
-        self._cache = Cache(current, TABLES + FIRST_ID, earlier=earlier)
+        wait = finality.wait_of(self._chain)  # processes share an index only if they agree on what is confirmed
+        path = f"{stem}-{wait}"
+        earlier = Path(f"{stem}-{finality.BLOCKS if wait == finality.DEFAULT else wait}.v1.sqlite")
+        self._cache = Cache(Path(f"{path}.v{VERSION}.sqlite"), TABLES + FIRST_ID, earlier=earlier)
         self._rows = self._cache.rows
         self._polled = Path(f"{path}.polled").open("a")  # noqa: SIM115 (kept open, to work even once deleted)
         weakref.finalize(self, self._polled.close)
@@ -104,9 +106,9 @@ class EventIndex:
         self._rows("INSERT INTO gaps SELECT ?, min(?, max(number)), '' FROM tips", first, last)
         self.fill_gaps()
 
-    def has_gap_after(self, block: int) -> bool:
+    def has_gap_after(self, block: int, unless_skipped_by: str | None = None) -> bool:
         """Whether any later block has been left out."""
-        return bool(self._rows("SELECT 1 FROM gaps WHERE last > ?", block))
+        return bool(self._rows("SELECT 1 FROM gaps WHERE last > ? AND skipped_by IS NOT ?", block, unless_skipped_by))
 
     def store(self, logs: Sequence[Log], tip: Block) -> int | None:
         """Make `logs` all of one task's, or add one aggregator's, and return the task's revision.

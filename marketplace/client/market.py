@@ -9,7 +9,6 @@ from marketplace.client.event_index import EventIndex
 from marketplace.client.logs import LogSource
 from marketplace.client.task_reader import TaskReader
 from marketplace.client.task_records import TaskRecords
-from marketplace.ethereum import finality
 from marketplace.ethereum.abi import Contract
 from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain, NodeError, Pruned
 from marketplace.ethereum.tokens import Token
@@ -41,7 +40,7 @@ class Market:
             raise InputError(f"the market at {self.address} is of version {version}; upgrade fedmarket")
         self.name = f"{chain.identity}-{self.address}"
         source = LogSource(chain, self.contract, self.channel)
-        self.index = EventIndex(source, chain.folder / "cache" / f"{self.name}-{finality.wait_of(chain)}")
+        self.index = EventIndex(source, chain.folder / "cache" / self.name)
         self.reader = TaskReader(source, self.index, TaskRecords(chain.folder / "state" / "tasks" / self.name))
         self._surveyed: set[int] = set()  # the missing tasks that `survey` has looked for
         self._warned: set[int] = set()

@@ -46,6 +46,7 @@ class TaskReader:
     def __init__(self, source: LogSource, index: EventIndex, records: TaskRecords) -> None:
         self._source, self._index, self.records = source, index, records
         self.recheck_after: float = RECHECK_AFTER  # if infinite, another process's check will do
+        self.harmless_gaps: str | None = None  # a daemon's name; what it skipped holds no vote of its own tasks
         self._checked: dict[int, _Checked] = {}
         self._searched: dict[str, int] = {}  # by aggregator, the block up to which it has no registration
         self._snapshot = lru_cache(maxsize=64)(self._fold)
@@ -103,6 +104,11 @@ class TaskReader:
         self._index.store(logs, check.tip)
         self.records.write(self.records.read(task.id).model_copy(update={"logs": logs}))
         return task
+
+    def follow(self, task: Task) -> None:
+        """Record a task from now on, though it names none of the home's accounts."""
+        if not self.records.has(task.id):
+            self.records.write(TaskRecord(task=task.id, logs=self._index.logs(task.id)))
 
     def key_of(self, aggregator: str) -> bytes | None:
         """The public key that an aggregator last registered, or None. Only its own logs are searched."""
@@ -165,12 +171,12 @@ class TaskReader:
         return task
 
     def _may_lack_votes(self, task: Task) -> bool:
-        return is_voting(task) and self._index.has_gap_after(last_before_votes(task))
+        return is_voting(task) and self._index.has_gap_after(last_before_votes(task), self.harmless_gaps)
 
     def _keep(self, task: Task, logs: list[Log]) -> bool:
-        """Record a task if one of the home's accounts has a part in it. False if that must be tried again."""
+        """Record a task in which the home has a part, or that it has a record of. False if that failed."""
         sellers = (address for seat in task.seats for address in (seat.seller, seat.payee))
-        if self.accounts.isdisjoint([task.terms.buyer, *task.members, *sellers]):
+        if self.accounts.isdisjoint([task.terms.buyer, *task.members, *sellers]) and not self.records.has(task.id):
             return True
         known = {member: self._index.events_by(member, "Registered", fill=False) for member in task.terms.committee}
         keys = {member: events[-1].args["key"].hex() for member, events in known.items() if events}

@@ -43,6 +43,10 @@ class TaskRecords:
         """The tasks that have a record."""
         return sorted(int(path.stem) for path in self._folder.glob("*.json") if path.stem.isdecimal())
 
+    def has(self, number: int) -> bool:
+        """Whether a task has a record."""
+        return (self._folder / f"{number}.json").exists()
+
     def read(self, number: int) -> TaskRecord:
         """A task's record. It is empty if the file is missing or damaged, since the node may still have the logs."""
         path = self._folder / f"{number}.json"

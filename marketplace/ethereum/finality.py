@@ -4,16 +4,17 @@ import time
 
 from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain
 
-# The default wait is both of these, as two blocks take 24 s on Ethereum and half a second on Arbitrum.
-BLOCKS, SECONDS = 2, 12
+# The default wait is both of these, as two blocks take 24 s on Ethereum, 4 s on Base and half a second on Arbitrum.
+BLOCKS, SECONDS = 2, 4
+DEFAULT = "default"
 CLOSE_ENOUGH = 2  # seconds by which a block may be older than the wait asks, to end the search for it
 
 
 def wait_of(chain: Chain) -> int | str:
-    """The profile's `confirmations`. If unset, it is 0 on a development chain and "default" on any other."""
+    """The profile's `confirmations`. If unset, it is 0 on a development chain and DEFAULT on any other."""
     if (given := chain.profile.confirmations) is not None:
         return given
-    return 0 if chain.id in DEVELOPMENT_CHAINS else "default"
+    return 0 if chain.id in DEVELOPMENT_CHAINS else DEFAULT
 
 
 def last_confirmed(chain: Chain, head: Block, confirmed: Block | None = None) -> int:
@@ -23,7 +24,9 @@ def last_confirmed(chain: Chain, head: Block, confirmed: Block | None = None) ->
         return max(head.number - wait, 0)
     if wait in ("safe", "finalized"):
         return chain.block(wait).number
-    if wait == "default":
+    if wait == DEFAULT and confirmed and head.number - BLOCKS <= confirmed.number:
+        return confirmed.number
+    if wait == DEFAULT:
         return max(min(head.number - BLOCKS, _last_before(chain, head.timestamp - SECONDS, head, confirmed)), 0)
     now = max(head.timestamp, int(time.time()))  # some chains make no blocks while idle
     return _last_before(chain, now - int(wait.removesuffix("s")), head, confirmed)

@@ -7,6 +7,7 @@ from marketplace.higas.split import StationSplit
 from marketplace.higas.station.vouchers import VoucherStore
 from marketplace.higas.station_link import StationLink, state_folder
 from marketplace.protocol.task_state import Task
+from marketplace.roles.daemon import log
 
 KINDS = ("reward", "vouchers", "deposits")
 
@@ -22,6 +23,12 @@ def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict
     found["reward"], waiting = session.claim(task, to), []
     for seat in range(len(task.seats) if task.lines else 0):
         split = StationSplit.of(market, task, seat)
+        if split is None and _is_contract(session, payee := task.seats[seat].payee):
+            log.warning(
+                "seat %d is paid through %s, of which the node has no log; if that owes you, use another --rpc",
+                seat,
+                payee,
+            )
         if split is None or session.address not in (split.company, *split.stations):
             continue
         if session.address != split.company:
@@ -40,6 +47,10 @@ def claim(session: Session, task: Task, to: str, *, close: bool = False) -> dict
         if until := split.locked_until():
             waiting.append({"what": "the reward, unless the company allots the stations' part sooner", "until": until})
     return {"task": task.id, "token": market.token(task)._asdict(), "to": to, **found, "waiting": waiting}
+
+
+def _is_contract(session: Session, address: str) -> bool:
+    return bool(session.market.chain.rpc("eth_getCode", address, "latest") != "0x")
 
 
 def _reclaim(session: Session, link: StationLink, to: str, close: bool) -> tuple[int, list[int]]:

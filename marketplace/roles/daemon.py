@@ -19,7 +19,7 @@ from marketplace.client.session import Session, check_recipient, close_call, unc
 from marketplace.home import keystore
 from marketplace.protocol.errors import MissingHistory, Unavailable
 from marketplace.protocol.task_state import Task
-from marketplace.protocol.terms import Phase, Progress
+from marketplace.protocol.terms import Phase
 from marketplace.roles.polling import LINGER, Poller
 from trainer.base.errors import InputError
 
@@ -69,9 +69,9 @@ class TaskWatch:
     alert_until: float = 0  # until when every block matters to it, by the market's clock
 
     @property
-    def progress(self) -> Progress | None:
-        """The task's progress as its last step saw it, if it is open and this account takes part."""
-        return task.progress if (task := self.joined) and task.phase != Phase.CLOSED else None
+    def open_task(self) -> Task | None:
+        """The task as its last step saw it, if it is open and this account takes part."""
+        return task if (task := self.joined) and task.phase != Phase.CLOSED else None
 
     def needs_every_block(self, now: float) -> bool:
         """Whether a late block would delay this task: a step runs, a transaction is unconfirmed, or a round is on."""
@@ -143,7 +143,7 @@ class Daemon(ABC):
                         started = True
                     sent = count != (count := self.session.sent)
                     due = (now := self.market.clock()) >= self._next_wake()
-                    own = {number: seen for number, watch in self._watches.items() if (seen := watch.progress)}
+                    own = [task for watch in self._watches.values() if (task := watch.open_task)]
                     busy = due or any(watch.needs_every_block(now) for watch in self._watches.values())
                     if poller.poll(own, busy=busy, at_once=sent) or woken or problem or due:
                         self._dispatch(threads)
@@ -198,7 +198,7 @@ class Daemon(ABC):
             deadline = task.progress.deadline(task.now)
             watch.joined = task if self.takes_part(task) else None
             alert_until = self.market.clock() + LINGER if task.phase == Phase.ENROLLING else NEVER
-            watch.alert_until = alert_until if watch.progress else 0
+            watch.alert_until = alert_until if watch.open_task else 0
             wake_at = self._step(task, watch)
             watch.failures, watch.problem = 0, ""
         except Exception as error:  # one task's trouble must not end the others
@@ -206,7 +206,7 @@ class Daemon(ABC):
                 log.warning("task %d: %s", number, error, exc_info=not isinstance(error, InputError | OSError))
             watch.failures, watch.problem = watch.failures + 1, str(error)
             longest = (
-                LONGEST_HISTORY_RETRY if isinstance(error, MissingHistory) and not watch.progress else LONGEST_RETRY
+                LONGEST_HISTORY_RETRY if isinstance(error, MissingHistory) and not watch.open_task else LONGEST_RETRY
             )
             wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 12), longest)
         watch.stepped_at = self.market.clock()

@@ -4,14 +4,15 @@ While a round is under way it follows every block. Otherwise it only asks the co
 a change in one whose enrolment it waits for. That is one call each, however many blocks have passed.
 """
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from marketplace.client.market import Market
 from marketplace.ethereum.chain import Block
 from marketplace.protocol.errors import MissingHistory
-from marketplace.protocol.terms import Progress
+from marketplace.protocol.task_state import Task
 
 # All in seconds.
 PAUSES, INSTANT_PAUSES = (1.0, 4.0), (0.05, 1.0)  # the least and the most between polls, while it follows every block
@@ -28,6 +29,7 @@ class Poller:
 
     def __init__(self, market: Market, name: str) -> None:
         self._market, self._name = market, name
+        market.reader.harmless_gaps = name
         instant = market.chain.instant
         self._shortest, self.longest_pause = INSTANT_PAUSES if instant else PAUSES
         self._audit_pause = INSTANT_AUDIT_PAUSE if instant else AUDIT_PAUSE
@@ -42,7 +44,7 @@ class Poller:
         """Seconds between polls while it follows every block. They grow while no block comes."""
         return min(max((time.monotonic() - self._changed_at) / 4, self._shortest), self.longest_pause)
 
-    def poll(self, own: Mapping[int, Progress], *, busy: bool, at_once: bool = False) -> bool:
+    def poll(self, own: Sequence[Task], *, busy: bool, at_once: bool = False) -> bool:
         """Make the calls that are due, and return whether the index may hold anything new.
 
         `own` has the open tasks that the daemon takes part in, as it last saw them. It is `busy` if it must see every
@@ -52,25 +54,26 @@ class Poller:
         if self._count is None:
             self._count = market.count()
         busy = busy or market.chain.instant or time.monotonic() < self._alert_until
-        found_news = not busy and self._probe(own)
-        max_age = 0 if at_once or found_news else self.pause if busy else RESTING_SYNC
-        # A daemon with no task needs nothing from the blocks that it slept through but new tasks, which `_audit` finds.
-        tip = market.refresh(max_age, skip_as=None if own else self._name)
+        probes = not busy and time.monotonic() >= self._probed_at + _probe_pause(own)
+        found_news = probes and self._probe(own)
+        max_age = 0 if at_once or found_news else self.pause if busy else RESTING_SYNC if probes else math.inf
+        # The blocks that it slept through can be left unread if they hold nothing of its own tasks. `_audit` finds
+        # the new ones.
+        may_skip = not own or (probes and not found_news)
+        tip = market.refresh(max_age, skip_as=self._name if may_skip else None)
         if changed := tip != self._tip:
             self._tip, self._changed_at = tip, time.monotonic()
         due = busy and tip != self._audited_tip and time.monotonic() > self._audited_at + self._audit_pause
         if found_news or due:
-            self._audit(list(own))
+            self._audit([task.id for task in own])
         return changed or found_news or due
 
-    def _probe(self, own: Mapping[int, Progress]) -> bool:
-        """Whether the contract's latest state differs from what the daemon knows. It asks only once in a while."""
+    def _probe(self, own: Sequence[Task]) -> bool:
+        """Whether the contract's latest state differs from what the daemon knows."""
         market, now = self._market, time.monotonic()
-        if now < self._probed_at + PROBE_PAUSE * (1 + len(own)):
-            return False
-        calls = [market.contract("nextTask"), *(market.contract("progressOf", number) for number in own)]
+        calls = [market.contract("nextTask"), *(market.contract("progressOf", task.id) for task in own)]
         found, self._probed_at = market.chain.calls(calls), now
-        if found == [(self._count or 0) + 1, *own.values()]:
+        if found == [(self._count or 0) + 1, *(task.progress for task in own)]:
             return False
         self._alert_until = now + LINGER
         return True
@@ -88,3 +91,9 @@ class Poller:
         self._searches = self._searches + 1 if new and new.difference(market.index.publications()) else 0
         if self._searches in (0, SEARCHES):
             self._count, self._searches, self._audited_tip = count, 0, self._tip
+
+
+def _probe_pause(own: Sequence[Task]) -> float:
+    """Seconds between probes. A late start never costs a task more than a tenth of the time for its first step."""
+    shortest = min((min(task.terms.round_time, task.terms.decide_time) for task in own), default=math.inf)
+    return min(PROBE_PAUSE * (1 + len(own)), shortest / 10)

@@ -37,11 +37,13 @@ class BareTask:
         self.rig.session(name).send(self.rig.market.contract(function, *arguments, deposit=(self.terms.token, deposit)))
         return self
 
-    def enrol(self):
+    def enrol(self, payee=ZERO_ADDRESS):
+        """`payee` is the first seat's."""
         for name in MEMBERS:
             self.send(name, "accept", self.terms, deposit=self.terms.bond)
         for name in self.rig.sellers:
-            self.send(name, "join", self.terms, FILE, ZERO_ADDRESS, [], deposit=self.terms.stake)
+            self.send(name, "join", self.terms, FILE, payee, [], deposit=self.terms.stake)
+            payee = ZERO_ADDRESS
         return self
 
     def propose(self):

@@ -66,6 +66,7 @@ class Operators(Machines):
         self.proxy.rate = 0
         for settings in self.settings.values():
             settings["confirmations"] = CONFIRMATIONS
+        self.chain.rpc("anvil_mine", CONFIRMATIONS)  # for the members' registrations
         self.mine_on_a_timer()
 
     def __exit__(self, *error):

@@ -5,10 +5,14 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from marketplace.client import event_index, task_reader
+from marketplace.client.session import Session
+from marketplace.client.task_files import TaskFiles
+from marketplace.higas import claims, split
 from marketplace.protocol.errors import MissingHistory
 from tests.promises.bare import BareTask, attempt_as, market_of, run_as, truncate_cache
 from tests.promises.proxy import Provider
@@ -68,6 +72,26 @@ def test_a_party_that_missed_the_last_decision_is_told_so_and_claims_with_anothe
     )
     assert run_as(rig, SELLER, "records", "import", export)["tasks"] == [bare.number]
     assert claimed(rig, bare.number) == [(bare.number, PAY)]
+
+
+@pytest.mark.parametrize("pruning", ["geth", "silent"])
+def test_a_company_and_its_station_claim_through_their_split_on_a_pruned_node(make_rig, pruning):
+    rig = make_rig(proxy=Provider, sellers=4)
+    station, bare = rig.sellers.pop(), BareTask(rig)
+    company, served = (
+        Session(TaskFiles(market_of(rig, name)), rig.session(name).account) for name in (SELLER, station)
+    )
+    address = split.deploy(company, bare.task, SimpleNamespace(stations_part=0.5), [served.address])
+    bare.enrol(address).decide().post().decide().settle()
+    served.market.sync()
+    company.send(split.StationSplit.of(served.market, served.market.task(bare.number), 0).allotting({0: 1}, bytes(32)))
+    market_of(rig, SELLER).task(bare.number)
+    prune(rig, pruning)
+    shutil.rmtree(rig.machine(station) / "cache")
+    for name in (station, SELLER):
+        session = Session(TaskFiles(market_of(rig, name)), rig.session(name).account)
+        claims.claim(session, session.market.task(bare.number), session.address)
+        assert rig.gain(name) == 150 * TOKEN
 
 
 def test_an_export_with_any_log_altered_or_from_another_market_changes_no_claim(rig):

@@ -94,8 +94,8 @@ def test_a_market_is_read_where_contracts_see_the_first_layers_block_numbers(mak
     assert [each["task"] for each in run_as(rig, "seller-1", "claim")] == [bare.number]
 
 
-@pytest.mark.parametrize(("block_time", "blocks_behind"), [(12, 2), (2, 6), (1, 12)])
-def test_the_default_wait_is_two_blocks_and_twelve_seconds(devnet, block_time, blocks_behind):
+@pytest.mark.parametrize(("block_time", "blocks_behind"), [(12, 2), (2, 2), (1, 4)])
+def test_the_default_wait_is_two_blocks_and_four_seconds(devnet, block_time, blocks_behind):
     chain = Chain(Profile(rpc=devnet.profile.rpc))
     chain.id = 8453
     earlier = chain.block()

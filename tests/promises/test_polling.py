@@ -39,7 +39,7 @@ def idle(make_rig, monkeypatch):
         while clock.now < started + seconds and not until():
             clock.now += STEP
             rig.chain.rpc("anvil_mine", 1)
-            poller.poll({task.id: task.progress for task in own}, busy=False)
+            poller.poll(own, busy=False)
         return rig.proxy.calls[SELLER] - before
 
     return rig, market, wait
@@ -56,12 +56,12 @@ def test_an_idle_daemon_makes_under_500_calls_an_hour_and_soon_sees_a_new_task(i
 
 def test_a_daemon_that_waits_for_enrolment_rests_and_soon_sees_it_end(idle):
     rig, market, wait = idle
-    rig.proxy.log_range, bare = 1000, BareTask(rig)
+    bare = BareTask(rig)
     wait(60)
     own = [market.task(bare.number)]
     assert 0 < 10 * wait(360, own) < 500
     bare.enrol()
-    wait(2 * polling.PROBE_PAUSE + 3 * STEP, own)
+    wait(2 * polling.PROBE_PAUSE + 3 * STEP, own, until=lambda: market.index.logs(bare.number)[1:])
     assert len(market.index.logs(bare.number)) == len(bare.task.events)
 
 

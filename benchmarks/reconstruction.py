@@ -30,8 +30,13 @@ def heart(data):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name, hospitals in {"buyer": ["hungarian"], "sellers": ["cleveland", "va", "switzerland"]}.items():
-            lines = [line for each in hospitals for line in (data / f"heart/processed.{each}.data").read_text().split()]
-            rows = [[*cells[:10], str(int(cells[-1] != "0"))] for cells in (line.split(",") for line in lines)]
+            lines = [
+                line for each in hospitals for line in (data / f"heart/processed.{each}.data").read_text().splitlines()
+            ]
+            rows = [
+                [*cells[:10], str(int(cells[-1] != "0"))]
+                for cells in (line.replace(",", " ").split() for line in lines if line)
+            ]
             (folder / f"{name}.csv").write_text("\n".join(map(",".join, [[*HEART, "disease"], *rows])))
         recipe = {"validation": "buyer.csv", "target": "disease", "numbers": HEART, "missing": ["-9"]}
         job = ValidationBundle.from_task(

@@ -45,7 +45,7 @@ def measure(suffix, rows, tasks):
             write(home / f"{number}{suffix}", 500, number)
             data = {"validation": f"{number}{suffix}", "scaling": "buyer"}
             data |= {} if suffix == ".npz" else {"target": "y", "numbers": COLUMNS}
-            market = {"budget": 10, "target": 0.0001, "least_gain": 0.01, "rounds": 2, "committee": ["aggregator-1"]}
+            market = {"budget": 10, "target": 0.0001, "least_gain": 0.1, "rounds": 2, "committee": ["aggregator-1"]}
             market |= {"min_sellers": 1, "max_sellers": 1, "round_time": "1h"}
             task = {"version": 1, "metric": "log_loss", "data": data, "training": {"epochs": 0.1, "batch_size": 256}}
             (home / f"{number}.toml").write_text(tomlkit.dumps(task | {"market": market}))

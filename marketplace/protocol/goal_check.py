@@ -6,6 +6,15 @@ from trainer.round.state import State
 from trainer.round.transitions import noise_floor
 
 
+def goal_notes(terms: Terms, state: State) -> list[str]:
+    """For commands that only look at a task: a note on why it could not be published, if it could not."""
+    try:
+        check_goal(terms, state)
+    except InputError as error:
+        return [f"`task publish` would refuse this task: {error}"]
+    return []
+
+
 def check_goal(terms: Terms, state: State) -> None:
     """Raise unless the least gain is above noise and within reach, and the target is better than the baseline."""
     metric, scorer = state.spec.metric, state.scorer

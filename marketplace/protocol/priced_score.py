@@ -29,3 +29,9 @@ def never_falling(terms: Terms, baseline: int, paid_at: int | None, best: int) -
     if paid_at is None:
         return best
     return max(best, baseline + terms.least_gain, *[terms.target] * (paid_at >= terms.target - 1))
+
+
+def may_be_adjusted(task: Task, priced: int) -> bool:
+    """Whether a trained round's priced score can differ from its best model's, which then only the report gives."""
+    terms = task.terms
+    return priced in (task.decisions[0].proposal.best + terms.least_gain, terms.target - 1, terms.target)

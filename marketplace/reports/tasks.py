@@ -11,6 +11,7 @@ from marketplace.ethereum.chain import Chain, NodeError
 from marketplace.ethereum.tokens import Token
 from marketplace.protocol import settlement
 from marketplace.protocol.messages import Manifest
+from marketplace.protocol.priced_score import may_be_adjusted
 from marketplace.protocol.task_state import Round, Task
 from marketplace.protocol.terms import NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
 from marketplace.reports.state_counts import CLOSING_EVENTS
@@ -63,7 +64,7 @@ def summary(task_files: TaskFiles, task: Task) -> dict[str, Any]:
         "wants": manifest and _wants(manifest.spec.recipe, manifest.spec.min_samples),
         "metric": manifest and manifest.spec.metric,
         "baseline": from_chain_score(decisions[0].proposal.best) if decisions else None,
-        "score": from_chain_score(decisions[-1].proposal.best) if decisions else None,
+        "score": best_score(task_files, task, task.rounds[len(decisions) - 1]) if decisions else None,
         "target": from_chain_score(terms.target),
     }
 
@@ -105,12 +106,12 @@ def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
 
 def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, Any]:
     """One round's scores, draw, posts and votes."""
-    (score, left_out), decision = _outcome(task_files, task, played), played.decision
+    (score, _, left_out), decision = _outcome(task_files, task, played), played.decision
     return {
         "round": played.number,
         "decided": decision is not None,
         "score": score,
-        "best_score": decision and from_chain_score(decision.proposal.best),
+        "best_score": decision and best_score(task_files, task, played),
         "drawn": task.drawn(played.number),
         "posted": sorted(played.posts),
         "left_out": dict(left_out),
@@ -120,6 +121,14 @@ def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, 
         ],
         "faulty": sorted(played.faulty),
     }
+
+
+def best_score(task_files: TaskFiles, task: Task, played: Round) -> float:
+    """The best model's score after a decided round. If its report is needed and lost, the score that set the price."""
+    assert played.decision is not None
+    priced = played.decision.proposal.best
+    reported = _outcome(task_files, task, played)[1] if played.number and may_be_adjusted(task, priced) else None
+    return from_chain_score(priced) if reported is None else reported
 
 
 def waiting_for(task: Task) -> str:
@@ -172,17 +181,18 @@ def _if_readable(read: Callable[[], T]) -> T | None:
         return None
 
 
-def _outcome(task_files: TaskFiles, task: Task, played: Round) -> tuple[float | None, list[Any]]:
-    """A round's score, and the seats that it left out with the reasons. Cached, as a report can be megabytes."""
+def _outcome(task_files: TaskFiles, task: Task, played: Round) -> tuple[float | None, float | None, list[Any]]:
+    """A round's score, the best so far, and why seats were left out. Cached, as a report can be megabytes."""
     if played.decision is None:
-        return None, []
-    index, name = task_files.market.index, f"outcome/1/{played.decision.proposal.report.hex()}"
+        return None, None, []
+    index, name = task_files.market.index, f"outcome/2/{played.decision.proposal.report.hex()}"
     if (stored := index.recall(name)) is None:
         if (verdict := verdict_of(task_files, task, played)) is None:
-            return None, []
-        stored = index.remember(name, json.dumps([verdict.score, list(verdict.left_out.items())]).encode())
-    score, left_out = json.loads(stored)
-    return score, left_out
+            return None, None, []
+        outcome = verdict.score, verdict.best_score, list(verdict.left_out.items())
+        stored = index.remember(name, json.dumps(outcome).encode())
+    score, best, left_out = json.loads(stored)
+    return score, best, left_out
 
 
 def _awaited(task: Task) -> list[str]:

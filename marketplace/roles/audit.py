@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from marketplace.roles.aggregator.verifier import Verifier
 
 HOLDS, FAILS, UNCHECKED = "holds", "fails", "unchecked"
+VERSION_1_REPLAY = "its model follows from its updates, but version 1's guards and values cannot be rerun"
 FETCH_TIME = 600
 
 
@@ -99,6 +100,8 @@ def _votes_fault(task: Task, played: Round, decision: ProposalWithVotes) -> str 
 def _report_fault(task_files: TaskFiles, task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
     """Check a report against the round's draw and posts. `TaskFiles.report` has checked it against the vote."""
     found = task_files.report(task, decision)
+    if found.version < task_files.manifest(task).version:  # or a quorum could escape the replay
+        return f"it is a report of version {found.version}, in a task of a later version"
     verdict, drawn = found.verdict, set(task.drawn(played.number))
     if unposted := verdict.step.updates.keys() - played.posts.keys():
         return f"it uses an update of seat {min(unposted)}, which posted none"
@@ -153,7 +156,7 @@ class Replay:
         if self._task_files.report(task, decision).version == 1:
             verifier.apply(task, played)
             self.rounds += 1
-            raise Unavailable("its model follows from its updates, but version 1's guards and values cannot be rerun")
+            raise Unavailable(VERSION_1_REPLAY)
         if objection := verifier.objection(task, played, decision):
             return objection
         # An update that was left out but is readable now is only a doubt: its seller may have hidden it at the time.

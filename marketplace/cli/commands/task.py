@@ -85,14 +85,14 @@ def quote(path: Path, rows: int | None, profile: "Profile", as_json: bool) -> No
     from marketplace.protocol.terms import ZERO_ADDRESS
     from marketplace.reports.wording import amount, money
     from marketplace.roles.buyer import quote as quoting
-    from marketplace.roles.buyer.publishing import Publication, token_of
+    from marketplace.roles.buyer.publishing import Publication, terms_of, token_of
 
     file = Publication.read(path)
-    print_notes(file.notes)
     market = open_task_files(profile).market if profile.rpc else None
     token = token_of(market, file.offer) if market else Token(ZERO_ADDRESS, "tokens", 18)
-    terms, units = file.terms(ZERO_ADDRESS, token, file.offer.committee), token._asdict()
+    terms, units = terms_of(file.offer, file.state, ZERO_ADDRESS, token, file.offer.committee), token._asdict()
     result = quoting.quote(file, terms, rows or max(len(file.bundle.validation), file.bundle.spec.min_samples))
+    print_notes(result["notes"])
     ether = quoting.ether_of(terms, market.chain) if market else None
     if as_json:
         return print_json(result | {"token": units, "ether": ether})
@@ -260,7 +260,7 @@ def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Prof
     """Write a task's best model as safetensors, with its recipe for `fedmarket predict`."""
     from marketplace.cli.display import moment
     from marketplace.home.atomic_files import write_private
-    from marketplace.protocol.terms import from_chain_score
+    from marketplace.reports.tasks import best_score
     from marketplace.roles.buyer import delivery
 
     session, found = _open(profile, number)
@@ -276,7 +276,7 @@ def fetch(number: int, out: Path, onnx: Path | None, force: bool, profile: "Prof
         _refuse_existing(path, force or (path.is_file() and path.read_bytes() == content))
     for path, content in files.items():
         write_private(path, content)
-    score = from_chain_score(found.decisions[-1].proposal.best)
+    score = best_score(session.task_files, found, found.rounds[len(found.decisions) - 1])
     until, expired = session.market.kept_until(found), session.task_files.expired(found)
     kept = f" The task's files {'expired on' if expired else 'are kept until'} {moment(until)}." if until else ""
     result = {"task": number, "model": str(out), "onnx": onnx and str(onnx), "score": score, "files_kept_until": until}

@@ -58,15 +58,9 @@ class Publication:
             )
         return cls(path, tables.title or path.stem, tables.market, bundle, start(bundle), written.notes)
 
-    def terms(self, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:
-        """The task's checked terms, with no manifest, allow-list or salt yet."""
-        terms = terms_of(self.offer, self.state, buyer, token, committee)
-        check_goal(terms, self.state)
-        return terms
-
 
 def terms_of(offer: Offer, state: State, buyer: str, token: Token, committee: tuple[str, ...]) -> Terms:
-    """An offer as the contract takes it, unchecked."""
+    """An offer as the contract takes it: unchecked, and with no manifest, allow-list or salt yet."""
     seats = min(offer.max_sellers, len(offer.allow) or offer.max_sellers)  # or enrolment could never end early
     amounts = {name: token.units(getattr(offer, name), name) for name in ("budget", "fee", "stake", "bond")}
     times = {name: getattr(offer, name) for name in ("enrol_time", "round_time", "decide_time", "keep_time")}
@@ -99,13 +93,14 @@ def publish(session: Session, file: Publication, *, copy: int = 1) -> tuple[int,
     market, task_files, offer = session.market, session.task_files, file.offer
     committee = _addresses(market, offer.committee, "committee")
     allowed = _addresses(market, offer.allow, "allow")
-    terms = file.terms(session.address, token_of(market, offer), committee)
 
     session.catch_up()
     earlier, (salt, version_1_salt) = _published(session), _salts(file, copy)
     if number := earlier.get(salt) or earlier.get(version_1_salt):
         return number, False
 
+    terms = terms_of(offer, file.state, session.address, token_of(market, offer), committee)
+    check_goal(terms, file.state)
     readers = [_key_of(market, member) for member in committee]
     terms, label, job = terms._replace(salt=salt), task_files.labels.job(session.address, salt), file.bundle.dumps()
     manifest = Manifest(

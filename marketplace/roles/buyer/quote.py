@@ -24,7 +24,11 @@ WORD = 32  # bytes that each argument of a call takes
 
 
 def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
-    """Prices, gas and time with every seat taken and every round played. A typical seller has `rows` rows."""
+    """Prices, gas and time with every seat taken and every round played. A typical seller has `rows` rows.
+
+    A task whose least gain or target does not suit its baseline gets no prices, and a note that says why.
+    """
+    from marketplace.protocol.goal_check import goal_notes
     from trainer import training
     from trainer.base.metrics import METRICS
     from trainer.round.transitions import noise_floor
@@ -33,13 +37,16 @@ def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
     baseline = to_chain_score(METRICS[spec.metric].signed(file.state.baseline))
     least = baseline + terms.least_gain
     scores = sorted({baseline, *(least + max(terms.target - least, 0) * step // 4 for step in range(5))})
+    refusals = goal_notes(terms, file.state)
     return {
         "metric": spec.metric,
         "baseline": file.state.baseline,
         "alternatives": {name: score.value for name, score in file.state.scorer.alternatives.items()},
         "noise": noise_floor(file.state),
         "prices": [
-            {"score": from_chain_score(score), "price": settlement.price(terms, baseline, score)} for score in scores
+            {"score": from_chain_score(score), "price": settlement.price(terms, baseline, score)}
+            for score in scores
+            if not refusals
         ],
         "budget": terms.budget,
         "fees": terms.fee * terms.rounds,
@@ -52,6 +59,7 @@ def quote(file: "Publication", terms: Terms, rows: int) -> dict[str, Any]:
             "at_most": terms.enrol_time + terms.decide_time + terms.rounds * (terms.round_time + terms.decide_time),
         },
         "rows": rows,
+        "notes": [*file.notes, *refusals],
     }
 
 

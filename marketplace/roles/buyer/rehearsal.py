@@ -8,13 +8,12 @@ from pydantic import ConfigDict, Field
 
 from marketplace.ethereum.tokens import Token
 from marketplace.protocol import settlement
-from marketplace.protocol.goal_check import check_goal
+from marketplace.protocol.goal_check import goal_notes
 from marketplace.protocol.offer import Offer
 from marketplace.protocol.priced_score import never_falling
 from marketplace.protocol.terms import ZERO_ADDRESS, Terms, to_chain_score
 from marketplace.roles.buyer.publishing import terms_of
 from trainer import data
-from trainer.base.errors import InputError
 from trainer.base.schema import Schema
 from trainer.data.source import Source
 from trainer.higas.history import History
@@ -108,17 +107,15 @@ class _Price:
     """Follows the price from round to round, as the committee and the contract would."""
 
     def __init__(self, market: Mapping[str, Any], opened: State) -> None:
-        self.tokens, self.ended, self.notes = 0.0, False, []
+        self.tokens, self.ended = 0.0, False
+        self.notes: list[str] = []
         self._terms: Terms | None = None
         self._paid_at: int | None = None
         if {"budget", "target", "least_gain"} <= market.keys():
             written = {name: market[name] for name in PRICING if name in market}
             self._offer = Offer.parse(written | {"committee": ["nobody"]}, "[market]")
             self._terms = terms_of(self._offer, opened, ZERO_ADDRESS, TOKEN, self._offer.committee)
-            try:
-                check_goal(self._terms, opened)
-            except InputError as error:
-                self.notes.append(f"`task publish` would refuse this task: {error}")
+            self.notes = goal_notes(self._terms, opened)
 
     def decide(self, state: State) -> None:
         """Take in the state after another round."""

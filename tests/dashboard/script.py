@@ -7,7 +7,10 @@ from marketplace.devnet import genesis
 from marketplace.ethereum.abi import checksummed, erc20
 from marketplace.protocol.messages import Report, VoterFiles, proposal_of
 from tests.trading import Trade
-from trainer.round.verdict import ALL_POINTS, WHOLE, Statement, Verdict
+from trainer.pay.rule import ALL_POINTS
+from trainer.pay.statement import Statement
+from trainer.round.verdict import Step, Term, Verdict
+from trainer.task.refusal import Refusal
 
 WORD = b"\x01" * 32
 SYMBOL_SLOT = 4  # in OpenZeppelin's ERC20
@@ -18,21 +21,23 @@ def strangers(count):
 
 
 def verdict(score, seats=0, *, refusals=None):
-    """Seat n gets n + 1 parts, each valued to a tenth."""
+    """Seat n gets n + 1 parts, each valued to a tenth. A refusal is a code, or free text as version 1 reports held."""
     refusals, parts = refusals or {}, seats * (seats + 1) // 2
-    statements = {
-        seat: Statement(value=seat + 1, stderr=(seat + 1) / 10, share=(seat + 1) / parts, reasons=reasons)
-        for seat in range(seats)
-        for reasons in [[refusals[seat]] if seat in refusals else []]
-    }
+    notes = {seat: why for seat, why in refusals.items() if not isinstance(why, Refusal)}
+    codes = refusals | dict.fromkeys(notes, Refusal.UNREADABLE)
+
+    def statement(seat):
+        told = {"notes": [notes[seat]]} if seat in notes else {"refusals": {codes[seat]: 1}} if seat in codes else {}
+        return Statement(value=seat + 1, stderr=(seat + 1) / 10, share=(seat + 1) / parts, **told)
+
     return Verdict(
         score=score,
         best_score=score,
-        coefficients={seat: WHOLE // seats for seat in range(seats) if seat not in refusals},
-        findings={seat: ["refused"] for seat in refusals},
-        refusals=refusals,
+        step=Step(updates={seat: Term(size=1 / seats, length=1) for seat in range(seats) if seat not in refusals}),
+        refusals=codes,
+        notes=notes,
         points={seat: ALL_POINTS // parts * (seat + 1) for seat in range(seats)},
-        statements=statements,
+        statements={seat: statement(seat) for seat in range(seats)},
     )
 
 

@@ -17,8 +17,10 @@ from tests.trading import PATIENCE, TOKEN
 from trainer import models
 from trainer.data.recipe import Recipe
 from trainer.higas.records import Measures, Reward, SelfReportedScores
+from trainer.higas.rule import CompanyDetails
 from trainer.higas.settings import HigasSettings
 from trainer.models.settings import ModelSettings
+from trainer.task.spec import RuleChoice
 
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")  # the lightest first
 STATIONS = strangers(22)[20:]
@@ -95,7 +97,8 @@ def federation(script, first):
     recipe = {"inputs": "table", "target": "use", "numbers": ["use", *"abcdefg"], "time": ["time"], "step": "1h"}
     recipe = Recipe.parse(recipe | {"horizon": 1, "scaling": "buyer", "train_until": "2024-01-01"}, "a recipe")
     graph, _ = models.create(ModelSettings(architecture="linear"), recipe, script.folder)
-    spec = manifest.spec.model_copy(update={"metric": "wape", "recipe": recipe, "graph": graph, "higas": settings})
+    rule = RuleChoice(name="higas", version=1, settings=settings.model_dump(mode="json"))
+    spec = manifest.spec.model_copy(update={"metric": "wape", "recipe": recipe, "graph": graph, "rule": rule})
     file = script.task_files.put(first.terms, manifest.model_copy(update={"spec": spec}).encode())
     number = script.offer(
         first, manifest=file, rounds=1, target=0, guaranteed=10_000, min_sellers=2, max_sellers=2, per_round=2
@@ -108,7 +111,8 @@ def federation(script, first):
     alone, together = ({"accuracy": 1 - wape, "wape": wape, "r2": 0.5} for wape in (0.2, 0.125))
     figures = SelfReportedScores(rows=8760, correlation=0.5, alone=alone, together=together)
     rewards = {seat: Reward(counted=True, data=0.25, shapley=part) for seat, part in enumerate((0.5, 0))}
-    paid = {"points": {0: 7_500_000, 1: 2_500_000}, "figures": {0: figures, 1: figures}, "rewards": rewards}
+    details = CompanyDetails(figures={0: figures, 1: figures}, rewards=rewards).model_dump(mode="json")
+    paid = {"points": {0: 7_500_000, 1: 2_500_000}, "details": details}
     script.decide(number, verdict(0.125).model_copy(update=paid))
     task = script.close(number)
     measures = Measures(company=figures, stations={0: figures, 1: figures}, values={0: 0.1}, notes={1: REASON})

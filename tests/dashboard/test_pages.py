@@ -19,6 +19,7 @@ from marketplace.dashboard.server import serving
 from marketplace.ethereum.chain import Chain
 from tests.dashboard.script import strangers, verdict
 from trainer.base.errors import InputError
+from trainer.task.refusal import Refusal
 
 SECRET = "0123456789secret"
 web = requests.Session()
@@ -82,10 +83,10 @@ def test_a_task_and_its_parties_show_silence_and_faulty_votes(script, url, first
     )
     script.skip(first.terms.round_time)
     script.propose(number, verdict(0.71, 3), 2)
-    script.decide(number, verdict(0.8, 3, refusals={0: "it sent nothing"}))
+    script.decide(number, verdict(0.8, 3, refusals={0: Refusal.ABSENT}))
 
     page = words(f"{url}/task/{number}")
-    assert "50.0% ±10.0" in page and "was left out: it sent nothing" in page
+    assert "50.0% ±10.0" in page and "was left out: it posted nothing" in page
     assert re.search(r"2 0\.8000 0\.8000 2 of 3 \S+ proposed; \S+ agreed \S+ voted otherwise", page)
     assert "Rounds delivered 1 of 2 Share 16.7%" in words(f"{url}/account/{sellers[0]}")
     assert "with 1 faulty vote" in words(f"{url}/account/{first.terms.committee[2]}")

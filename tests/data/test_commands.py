@@ -10,10 +10,12 @@ import torch
 from click.testing import CliRunner
 
 from marketplace.cli import fedmarket
+from trainer import data, models
 from trainer.base.errors import InputError
 from trainer.data.options import OPTIONS
 from trainer.data.source import ReadingOptions
-from trainer.task.bundle import ValidationBundle
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.task_file import TaskFile
 
 TABLE = "id,a,colour,y\n1,1.5,red,=no\n2,2.5,blue,yes\n3,,red,yes\n4,5,red,\n"
 CLASSES = """version = 1
@@ -55,8 +57,12 @@ def result(*arguments):
 def fetched(save):
     def make(task, rows=TABLE):
         save(rows, "validation.csv")
-        job = ValidationBundle.from_file(save(task, "task.toml"))
-        return job, save(job.checkpoint.dumps(), "model.safetensors")
+        path = save(task, "task.toml")
+        written = TaskFile.read(path)
+        recipe, statistics, validation = data.fit(written.data, path.parent)
+        graph, weights = models.create(written.model, recipe, path.parent)
+        checkpoint = Checkpoint(written.spec(recipe, graph, "the task"), statistics, weights)
+        return (checkpoint, validation), save(checkpoint.dumps(), "model.safetensors")
 
     return make
 
@@ -122,8 +128,8 @@ def test_a_task_files_code_runs_only_if_asked(save, tmp_path):
 @pytest.mark.parametrize("architecture", ["linear", "mlp", "own.py:build"])
 def test_predictions_equal_the_modules(fetched, save, architecture):
     save("from torch import nn\ndef build(): return nn.Sequential(nn.Linear(3, 2), nn.Tanh())\n", "own.py")
-    job, model = fetched(CLASSES + f'[model]\narchitecture = "{architecture}"')
-    expected = job.checkpoint.module()(torch.from_numpy(job.validation.x)).softmax(1).max(1)
+    (checkpoint, validation), model = fetched(CLASSES + f'[model]\narchitecture = "{architecture}"')
+    expected = checkpoint.module()(torch.from_numpy(validation.x)).softmax(1).max(1)
     rows = result("predict", model, save("COLOUR;A;id\nred;1,5;x7\nblue;2,5;x8\nred;;x9\n"), "--keep", "id")
     assert [(row["row"], row["id"]) for row in rows] == [(1, "x7"), (2, "x8"), (3, "x9")]
     assert [row["prediction"] for row in rows] == [("=no", "yes")[place] for place in expected.indices]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tomlkit
+import torch
 
 from trainer.base.errors import InputError
 from trainer.round import transitions as rounds
@@ -87,6 +88,39 @@ def test_a_fill_value_is_no_obstacle(drafted, save):
     assert drafted(save(csv(a=[1e300, *A[1:]], b=B, y=A + B)))[1].numbers == ("a", "b")
 
 
+SCALES_ITSELF = """
+import torch
+from torch import nn
+
+class Deployed(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.register_buffer("mean", torch.zeros(2))
+        self.register_buffer("scale", torch.ones(2))
+
+    def forward(self, x):
+        return super().forward((x - self.mean) / self.scale)
+
+def build():
+    return Deployed()
+"""
+
+
+@pytest.mark.parametrize(("mean", "scale", "scaling"), [([50, 900], [10, 200], "none"), ([0, 0], [1, 1], "buyer")])
+def test_starting_weights_are_scored_on_the_inputs_that_they_were_trained_on(
+    drafted, save, tmp_path, mean, scale, scaling
+):
+    label = (A + B + np.random.default_rng(1).normal(size=ROWS) > 0) * 1
+    weights = {"weight": [[-1, -1], [1, 1]], "bias": [0, 0], "mean": mean, "scale": scale}
+    torch.save({name: torch.tensor(each).float() for name, each in weights.items()}, tmp_path / "mine.pt")
+    rows, model = save(csv(age=50 + 10 * A, pay=900 + 200 * B, y=label)), save(SCALES_ITSELF, "mine.py")
+    found, recipe = drafted(rows, model=f"{model}:build", weights=tmp_path / "mine.pt")
+    scorer = rounds.start(ValidationBundle.from_file(tmp_path / "tasks/task.toml")).scorer
+    as_the_buyer_runs_it = ((A + B > 0) == label)[scorer.bundle.pricing].mean()
+    assert recipe.scaling == scaling and any("nothing is scaled" in note for note in found.notes) == (scaling == "none")
+    assert found.baseline >= scorer.initial.value == pytest.approx(as_the_buyer_runs_it, abs=0.02)
+
+
 def test_arrays(drafted, tmp_path):
     np.savez(tmp_path / "a.npz", x=np.stack([A, 1000 * B], 1), y=A + B)
     assert drafted(tmp_path / "a.npz")[1].scaling == "buyer"
@@ -101,7 +135,7 @@ def test_arrays(drafted, tmp_path):
         (csv(a=A, y=[1.5] * ROWS), {}, "one value"),
         (csv(a=A, y=[f"p{n}" for n in range(ROWS)]), {}, "another --target"),
         (csv(a=A, y=B), {"horizon": 1}, "evenly spaced"),
-        (csv(a=[1, 2, 3], y=["u", "v", "u"]), {}, "more rows"),
+        (csv(a=[1, 2, 3], y=["u", "v", "u"]), {}, "add rows"),
     ],
     ids=range(7),
 )
@@ -115,4 +149,4 @@ def test_beijing_pays_for_a_gain_that_can_be_reached(drafted, shared_data):
     found, recipe = drafted(path, target="PM2.5", reading={"since": "2016-03-01"})
     assert (recipe.time, recipe.reference) == (("year", "month", "day", "hour"), "PM2.5")
     assert "No" not in recipe.numbers
-    assert found.baseline - found.least_gain > 21.3
+    assert found.baseline - found.least_gain > 16.5  # which eleven stations reach in four rounds

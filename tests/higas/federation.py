@@ -6,6 +6,7 @@ import numpy as np
 
 from trainer.data.source import Source
 from trainer.higas.history import History
+from trainer.higas.rule import CompanyDetails
 from trainer.higas.site import Site
 from trainer.task.bundle import ValidationBundle
 from trainer.task.task_file import TaskFile
@@ -31,6 +32,11 @@ def federate(job, sources, rounds=4, seed=0):
     sites = [site_of(job, source) for source in sources]
     *_, (state, verdict) = simulation.play(simulation.opened(job), [site.seller() for site in sites], rounds, seed)
     return sites, state, verdict
+
+
+def details(verdict):
+    """The companies' figures and rewards that a verdict publishes."""
+    return CompanyDetails.parse(verdict.details, "the verdict")
 
 
 def rewritten(source, path, change):

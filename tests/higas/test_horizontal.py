@@ -9,15 +9,16 @@ from pytest import approx
 
 from marketplace.cli import fedmarket
 from marketplace.cli.higas_display import verdict as told
-from marketplace.protocol.messages import outcome
+from marketplace.protocol.messages import points_on_chain
 from marketplace.reports.hierarchy import measured
 from tests.higas import federation
-from tests.higas.federation import federate, job_for, rewritten, since, site_of
+from tests.higas.federation import details, federate, job_for, rewritten, since, site_of
 from trainer.base.errors import InputError
 from trainer.higas.participants import find_companies
+from trainer.pay.rule import ALL_POINTS
 from trainer.round import transitions as rules
-from trainer.round.verdict import ALL_POINTS
-from trainer.task.spec import Spec
+from trainer.round.agreement import Objection, objection
+from trainer.task.spec import RuleChoice, Spec
 from trainer.task.update import Update
 from trainer.workflows import simulation
 from trainer.workflows.draft_higas import forecast_settings
@@ -45,10 +46,10 @@ def honest(heat):
 
 def test_a_real_site_with_little_history_gains_and_one_that_does_not_is_told_so(honest):
     *_, verdict = honest
-    little = verdict.figures[1]
+    little = details(verdict).figures[1]
     assert little.rows < 72 and little.together.wape < 0.85 * little.alone.wape
     assert told(measured(little)).startswith("gains by joining")
-    worst = max(verdict.figures.values(), key=lambda figures: figures.together.wape / figures.alone.wape)
+    worst = max(details(verdict).figures.values(), key=lambda figures: figures.together.wape / figures.alone.wape)
     assert worst.rows > 1000 and told(measured(worst)).startswith("does not clearly gain")
 
 
@@ -56,17 +57,17 @@ def test_a_real_state_with_three_months_of_history_gains(shared_data, tmp_path):
     members = find_companies(shared_data / "gas", {})[:5]
     sources = [since(members[0].source, "2011-12-01"), *(member.source for member in members[1:])]
     *_, verdict = federate(job_for(members, tmp_path), sources)
-    assert verdict.figures[0].rows == 3 and verdict.figures[0].gains
+    assert details(verdict).figures[0].rows == 3 and details(verdict).figures[0].gains
 
 
 def test_removing_bad_rows_raises_a_real_companys_quality_and_reward(heat, tmp_path):
     job, sources = heat
     files = federation.with_and_without_bad_rows(sources[0], tmp_path, "2023-12")
     before, after = (federate(job, [since(file, "2022-10-01"), *sources[1:]])[2] for file in files)
-    assert after.figures[0].rows < before.figures[0].rows
-    assert after.figures[0].correlation > 2 * before.figures[0].correlation
+    assert details(after).figures[0].rows < details(before).figures[0].rows
+    assert details(after).figures[0].correlation > 2 * details(before).figures[0].correlation
     for score in (lambda r: r.quality, lambda r: r.share("paper"), lambda r: r.share("shapley")):
-        assert score(after.rewards[0]) > 2 * score(before.rewards[0])
+        assert score(details(after).rewards[0]) > 2 * score(details(before).rewards[0])
 
 
 def test_one_real_company_with_shuffled_labels_earns_nothing_and_the_others_no_less(heat, honest, tmp_path):
@@ -75,7 +76,7 @@ def test_one_real_company_with_shuffled_labels_earns_nothing_and_the_others_no_l
     *_, verdict = federate(job, [cheat, *sources[1:]])
     assert 0 not in verdict.points and not verdict.withheld
     assert all(verdict.points[seat] > honest[2].points[seat] for seat in (2, 3, 4))
-    assert sum(reward.share("shapley") for reward in verdict.rewards.values()) == approx(1)
+    assert sum(reward.share("shapley") for reward in details(verdict).rewards.values()) == approx(1)
 
 
 def test_simulate_plays_a_higas_task(simulated, tmp_path):
@@ -108,7 +109,7 @@ def test_nothing_from_the_test_period_reaches_an_update(job, simulated, tmp_path
     sources = simulated[2].source, rewritten(simulated[2].source, tmp_path / "a.csv", altered)
     first, second = (site_of(job, source).update(job.checkpoint, 0, 0) for source in sources)
     assert all(change.equal(second.delta[name]) for name, change in first.delta.items())
-    assert first.figures.together != second.figures.together
+    assert first.figures["together"] != second.figures["together"]
 
 
 def test_a_company_that_starts_again_signs_the_same_figures(job, simulated):
@@ -130,7 +131,7 @@ def first_round(job, simulated):
 def test_figures_travel_inside_the_update_and_it_is_refused_without_them(job, first_round):
     update = first_round[1][0]
     assert Update.loads(job.spec, update.dumps()).figures == update.figures
-    ordinary = job.spec.model_copy(update={"higas": None})
+    ordinary = job.spec.model_copy(update={"rule": RuleChoice(name="aumann-shapley", version=1)})
     for spec, wrong in [
         (job.spec, replace(update, figures=None)),
         (job.spec, replace(update, samples=9)),
@@ -141,18 +142,20 @@ def test_figures_travel_inside_the_update_and_it_is_refused_without_them(job, fi
 
 
 def test_a_member_endorses_no_other_figures_rewards_or_points(first_round):
-    state, _, verdict = first_round
-    assert rules.agrees(state, verdict, verdict.parse(verdict.encode(), "a verdict")) is None
-    for name in ("figures", "rewards", "points"):
-        held = getattr(verdict, name)
-        assert rules.agrees(state, verdict, verdict.model_copy(update={name: held | {0: held[1]}}))
+    state, updates, verdict = first_round
+    assert objection(state, updates, verdict, verdict.parse(verdict.encode(), "a verdict")) is None
+    lies = [verdict.changed(points=verdict.points | {0: verdict.points[1]})]
+    for name in ("figures", "rewards"):
+        held = verdict.details[name]
+        lies.append(verdict.changed(details=verdict.details | {name: held | {"0": held["1"]}}))
+    assert [objection(state, updates, verdict, lie) for lie in lies] == [Objection.AWARD] * 3
 
 
 def test_an_unearned_pool_goes_on_chain_as_points_for_nobody(first_round):
     state, updates, verdict = first_round
-    assert not verdict.withheld and len(outcome(verdict, "wape", 4)[1]) == 12
+    assert not verdict.withheld and len(points_on_chain(verdict, 4)) == 12
     verdict = rules.decide(rules.advance(state, updates, verdict), updates, 1)  # no figure shows a gain
-    assert verdict.withheld == ALL_POINTS // 2 and outcome(verdict, "wape", 4)[1][12:] == verdict.withheld.to_bytes(3)
+    assert verdict.withheld == ALL_POINTS // 2 and points_on_chain(verdict, 4)[12:] == verdict.withheld.to_bytes(3)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def write_invented(real, path):
     return path
 
 
-def test_eleven_stations_beat_the_last_observed_value(anvil, shared_data, tmp_path):
+def test_eleven_stations_beat_what_the_buyer_trains_alone(anvil, shared_data, tmp_path):
     *stations, buyer = sorted((shared_data / "air_beijing").glob("*.csv.gz"))
     files = [*stations, write_invented(stations[0], tmp_path / "invented.csv")]
     example = tomllib.loads(EXAMPLE.read_text())
@@ -32,6 +32,6 @@ def test_eleven_stations_beat_the_last_observed_value(anvil, shared_data, tmp_pa
             trade.start(name, "--data", file)
         task = trade.finish(trade.publish(top=example, **example["market"] | {"max_sellers": 12, "rounds": 4}))
         shown = trade.run("task", "show", task.id, "--json")
-        assert shown["baseline"] > 22.3 and shown["score"] <= 21.3
+        assert 17 < shown["baseline"] < 17.5 and shown["score"] <= 16.75  # the last observed value gives 18.12
         assert trade.gain("seller-12") <= 0.02 * task.earned
         assert sum(trade.gain(name) for name in trade.sellers) == task.earned > 0

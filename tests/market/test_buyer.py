@@ -1,11 +1,15 @@
 """The buyer's commands, with no daemon running."""
 
+import json
 import tomllib
 
 import pytest
+from safetensors.torch import save_file
 
 from marketplace.home import profile as profiles
-from tests.trading import MEMBERS, TOKEN, Trade
+from tests.trading import MEMBERS, TOKEN, Trade, blobs
+from trainer.task.bundle import ValidationBundle
+from trainer.task.task_file import AFS_REPLACED
 
 BUYER = ("--account", "buyer")
 
@@ -34,6 +38,12 @@ def test_init_writes_a_task_that_can_be_quoted_and_published(trade):
     assert "exists" in trade.refusal("task", "init", "--data", "validation.npz", "--out", "new.toml")
 
 
+def test_a_goal_that_cannot_be_published_is_quoted_with_its_baseline_and_no_prices(trade):
+    status, out, err = trade.attempt("task", "quote", trade.task_file(target=0.01), "--json")
+    assert not status and "would refuse" in err and "no better than the baseline" in err
+    assert json.loads(out)["prices"] == [] and json.loads(out)["baseline"] > 0.3
+
+
 def test_repeating_publish_and_top_up_moves_no_money_and_cancel_returns_all(trade):
     before, path = trade.balance("buyer"), trade.task_file(budget=77)
     first, second = (trade.run("task", "publish", path, *BUYER, "--json") for _ in range(2))
@@ -54,6 +64,38 @@ def test_repeating_publish_and_top_up_moves_no_money_and_cancel_returns_all(trad
     assert (
         len({number, *(trade.run("task", "publish", path, "--copy", 2, *BUYER, "--json")["task"] for _ in "ab")}) == 2
     )
+
+
+def test_mended_rows_or_weights_make_a_new_task_and_unchanged_ones_do_not(trade):
+    model = {"architecture": "mlp", "hidden": [16], "weights": "start.safetensors"}
+    path = trade.task_file("mended.toml", top={"data": {"validation": "mended.npz"}, "model": model})
+    weights = ValidationBundle.from_file(trade.task_file()).checkpoint.weights
+
+    def publish(rows_seed, scale):
+        blobs(trade.folder / "mended.npz", 600, rows_seed)
+        save_file({name: scale * each for name, each in weights.items()}, trade.folder / "start.safetensors")
+        published = trade.run("task", "publish", path, *BUYER, "--json")
+        return published["task"], published["new"]
+
+    first, _ = publish(0, 1)
+    later = [publish(1, 1), publish(1, 0.5), publish(1, 0.5), publish(0, 1)]
+    assert later == [(first + 1, True), (first + 2, True), (first + 2, False), (first, False)]
+
+
+@pytest.mark.parametrize(
+    ("version", "valuation", "method", "noted"),
+    [
+        (1, {"method": "afs", "guards": True}, "aumann-shapley", True),
+        (1, {}, "aumann-shapley", True),
+        (1, {"method": "tmc"}, "tmc", False),
+        (2, {"method": "afs"}, "afs", False),
+    ],
+)
+def test_a_version_1_file_gets_the_new_default_for_afs_and_is_told(trade, version, valuation, method, noted):
+    path = trade.task_file(top={"version": version, "valuation": valuation})
+    status, out, err = trade.attempt("task", "publish", path, *BUYER, "--json")
+    assert not status and (AFS_REPLACED in err) == noted
+    assert trade.task_files.manifest(trade.task(json.loads(out)["task"])).spec.rule.name == method
 
 
 def test_a_short_allow_list_is_all_the_seats(trade):
@@ -101,7 +143,7 @@ def test_claim_ends_a_failed_task_and_pays_another_address(trade):
         ({"round_time": "soon"}, '"10min"'),
         ({"token": "seller-1"}, "no ERC-20"),
         ({"top": {"data": {"validation": "lost.npz"}}}, "lost.npz"),
-        ({"top": {"version": 2}}, "version"),
+        ({"top": {"version": 3}}, "version"),
     ],
 )
 def test_a_bad_task_file_is_refused_before_anything_is_sent(trade, market, words):

@@ -22,7 +22,7 @@ def test_the_default_trade(tmp_path):
     result = demo(tmp_path)
     sellers = result["sellers"]
     assert (result["rounds"], [seller["samples"] for seller in sellers]) == (10, [16_500, 16_500, 11_000, 5500, 5500])
-    assert result["baseline"] < 0.2 and result["test_score"] >= 0.97
+    assert 0.9 < result["baseline"] < result["score"] - 0.03 and result["test_score"] >= 0.97
     assert sum(seller["paid"] for seller in sellers) == result["earned"] == result["budget"] - result["refund"]
     assert all(a["paid"] > b["paid"] for a in sellers for b in sellers if a["samples"] > b["samples"])
     assert result["gas"]["per_round"] <= 260_000 and result["gas"]["total"] <= 4_450_000

@@ -13,6 +13,7 @@ from marketplace.roles.aggregator.verifier import Verifier
 from trainer import data
 from trainer.data.source import Source
 from trainer.task import update
+from trainer.task.refusal import Refusal
 from trainer.task.update import Update
 
 NOWHERE = bytes(range(32))  # a file that no node has
@@ -79,20 +80,20 @@ def _post_folder(seller, task):
     seller.announce(task, bytes.fromhex(made.strip()[-64:]), NOWHERE)
 
 
-# What a seller does with its turn, and words of the reason that the task must then show.
+# What a seller does with its turn, and the reason that the task must then show.
 BAD_POSTS = {
-    "silent": (lambda seller, task: None, "posted nothing"),
-    "missing file": (lambda seller, task: seller.announce(task, NOWHERE, NOWHERE), "could not be fetched"),
-    "another's file": (_copy_another, "another task, round or sender"),
-    "oversized": (lambda seller, task: seller.post(task, bytes(2**21)), "at most"),
-    "folder": (_post_folder, "not a file"),
-    "pickle": (lambda s, task: s.post(task, pickle.dumps(Canary(s.rig.folder / "unpickled"))), "safetensors"),
-    "surrogate": (_post_surrogate, "safetensors"),
-    "wrong digest": (lambda s, t: s.announce(t, s.task_files.put(t.terms, s.seal(t)[0]), NOWHERE), "digest"),
-    "wrong shapes": (lambda seller, task: seller.post_changed(task, lambda each: each[1:]), "shape"),
-    "NaN": (lambda seller, task: seller.post_changed(task, lambda each: each * torch.nan), "NaN"),
-    "zeros": (lambda seller, task: seller.post_changed(task, torch.zeros_like), "empty"),
-    "huge": (lambda seller, task: seller.post_changed(task, lambda each: each * 1e17), "oversized"),
+    "silent": (lambda seller, task: None, Refusal.ABSENT),
+    "missing file": (lambda seller, task: seller.announce(task, NOWHERE, NOWHERE), Refusal.UNREACHABLE),
+    "another's file": (_copy_another, Refusal.UNREADABLE),
+    "oversized": (lambda seller, task: seller.post(task, bytes(2**21)), Refusal.UNREADABLE),
+    "folder": (_post_folder, Refusal.UNREADABLE),
+    "pickle": (lambda s, task: s.post(task, pickle.dumps(Canary(s.rig.folder / "unpickled"))), Refusal.MALFORMED),
+    "surrogate": (_post_surrogate, Refusal.MALFORMED),
+    "wrong digest": (lambda s, t: s.announce(t, s.task_files.put(t.terms, s.seal(t)[0]), NOWHERE), Refusal.UNREADABLE),
+    "wrong shapes": (lambda seller, task: seller.post_changed(task, lambda each: each[1:]), Refusal.MALFORMED),
+    "NaN": (lambda seller, task: seller.post_changed(task, lambda each: each * torch.nan), Refusal.NOT_FINITE),
+    "zeros": (lambda seller, task: seller.post_changed(task, torch.zeros_like), Refusal.EMPTY),
+    "huge": (lambda seller, task: seller.post_changed(task, lambda each: each * 1e30), Refusal.TOO_LARGE),
 }
 
 
@@ -135,13 +136,13 @@ class HandMember:
         report = report or self.truth(task)
         seats = len(task.seats) if task.round.number else 0
         proposal = proposal_of(report.encode().decode(), report, self.verifier(task).spec.metric, seats)
-        self._vote(task, "propose", proposal, copy or self.copy(task, report))
+        self.vote(task, "propose", proposal, copy or self.copy(task, report))
 
     def endorse(self, task, candidate, copy=None):
         copy = copy or self.copy(task, self.task_files.report(task, candidate))
-        self._vote(task, "endorse", candidate.proposal, copy, candidate.proposer)
+        self.vote(task, "endorse", candidate.proposal, copy, candidate.proposer)
 
-    def _vote(self, task, function, proposal, copy, *proposer):
+    def vote(self, task, function, proposal, copy, *proposer):
         file = self.task_files.put(task.terms, copy if isinstance(copy, bytes) else copy.encode())
         self.session.send(self.market.contract(function, task.id, (task.progress.history, *proposal), file, *proposer))
 
@@ -169,6 +170,12 @@ def _lie_about_the_model(liar, task):
     liar.propose(task, lie, liar.copy(task, lie, model=stale))
 
 
+def _lie_about_the_price(liar, task):
+    """The verdict is true, and the contract is given a better score than it holds."""
+    truth = liar.truth(task)
+    liar.propose(task, truth.model_copy(update={"priced": truth.priced + 1}))
+
+
 def _leave_out_a_seller(liar, task):
     """All else follows honestly from the claim that one file was unreadable."""
     inbox = liar.verifier(task).inbox(task, task.round)
@@ -185,10 +192,11 @@ def _keep_replacing(liar, task):
 
 # Proposals that must not stand, and words of the objection to each.
 LIES = {
-    "score": (_lie_about_the_score, "its score is"),
-    "points": (_lie_about_the_points, "points do not follow"),
+    "score": (_lie_about_the_score, "it has another score"),
+    "points": (_lie_about_the_points, "points or statements that do not follow"),
     "model": (_lie_about_the_model, "models do not follow"),
+    "priced": (_lie_about_the_price, "score that it gives the contract does not follow"),
     "left out": (_leave_out_a_seller, "leaves out the update"),
-    "replaced": (_keep_replacing, "its score is"),
+    "replaced": (_keep_replacing, "it has another score"),
     "no report": (lambda liar, task: liar.propose(task, restated(liar.truth(task), score=0.0), b"{"), "be read"),
 }

@@ -9,6 +9,7 @@ import psutil
 from marketplace.cli.processes import prepare_processes
 from marketplace.protocol.messages import MAX_VALUES, Manifest, Report, VoterFiles, proposal_of
 from trainer.base.errors import InputError
+from trainer.higas.rule import CompanyDetails
 from trainer.task.update import Update
 
 MORE_MEMORY = 2**29  # bytes, on top of the loaded program
@@ -85,7 +86,9 @@ def read_manifest(raw, _):
 
 
 def read_report(raw, spec):
-    return proposal_of(raw.decode(errors="replace"), Report.parse(raw, "the report"), spec.metric, 3)
+    report = Report.parse(raw, "the report")
+    CompanyDetails.parse(report.verdict.details, "the report")  # any JSON, until the pay rule reads it
+    return proposal_of(raw.decode(errors="replace"), report, spec.metric, 3)
 
 
 def read_copy(raw, spec):

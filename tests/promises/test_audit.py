@@ -7,38 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from marketplace.protocol.messages import Report, proposal_of
 from marketplace.roles import audit
 from tests.promises.actors import LIES, NOWHERE, HandMember, HandSeller, restated
+from tests.promises.by_hand import failure, trade
 from tests.promises.rig import DAY
 from tests.trading import MEMBERS, TOKEN
-
-
-def trade(rig, moves, *, silent=(), close=True, **market):
-    """Each move makes one round's proposal, and a second member endorses it unseen. None stands for the truth."""
-    members, sellers = [HandMember(rig, name) for name in MEMBERS], [HandSeller(rig, name) for name in rig.sellers]
-    task = rig.task(number := rig.publish(**({"rounds": len(moves), "stake": 5} | market)))
-    for party in members:
-        party.accept(task)
-    for party in sellers:
-        party.join(task)
-    for move in (None, *moves):
-        task = rig.task(number)
-        for seat in set(task.drawn(task.round.number)) - set(silent):
-            sellers[seat].post(task)
-        if silent and task.round.number:
-            rig.skip(10 * DAY)
-        (move or HandMember.propose)(members[0], rig.task(number))
-        task = rig.task(number)
-        candidate = task.round.candidates[-1]
-        members[1].endorse(task, candidate, rig.task_files.storage.get(candidate.copies[candidate.proposer], 2**20))
-    return rig.session("buyer").close_and_confirm(rig.task(number)) if close else rig.task(number)
-
-
-def failure(rig, task, *options):
-    status, out, err = rig.attempt("audit", task.id, *options, "--json")
-    found = json.loads(out)["first_failure"]
-    assert bool(status) == bool(found) and (not found or found["reason"] in err)
-    return found and (found["round"], found["check"], found["reason"])
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +69,25 @@ def test_anyone_sees_pay_for_no_work_and_a_model_withheld(module_rig):
         "it gives points to seat 2, which has posted nothing",
     )
     assert failure(module_rig, trade(module_rig, [withhold])) == (1, "report", "the buyer pays and gets no model")
+
+
+def test_anyone_sees_a_price_that_does_not_follow_from_the_best_score(module_rig):
+    lie, words = LIES["priced"]
+    number, check, reason = failure(module_rig, trade(module_rig, [lie]))
+    assert (number, check) == (1, "report") and words in reason
+
+
+def test_a_quorum_cannot_escape_the_replay_with_a_report_of_version_1(module_rig):
+    def backdate(liar, task):
+        truth = liar.truth(task)
+        true = truth.model_dump(mode="json")
+        verdict = {name: true["verdict"][name] for name in ("score", "best_score", "improved")} | {"points": {0: 1}}
+        text = json.dumps({"version": 1, "verdict": verdict, "model": true["model"], "best": true["best"]})
+        proposal = proposal_of(text, Report.parse(text.encode(), "the report"), "accuracy", len(task.seats))
+        liar.vote(task, "propose", proposal, liar.copy(task, truth).model_copy(update={"report": text}))
+
+    number, check, reason = failure(module_rig, trade(module_rig, [backdate]))
+    assert (number, check) == (1, "report") and "version 1" in reason
 
 
 def test_a_model_that_no_copy_holds_fails_until_the_files_time_is_over(module_rig):

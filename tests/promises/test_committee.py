@@ -81,7 +81,7 @@ def test_the_right_result_stands_when_a_member_lies_is_silent_or_spoils_its_copy
         > 0.85
     )
     history = rig.run("task", "show", number, "--json")["history"]
-    assert [played["faulty"] for played in history[1:5]] == [[liar.address]] * 4
+    assert [played["faulty"] for played in history[1:6]] == [[liar.address]] * 5
     rig.claim_rest(number)
     assert rig.unaccounted(number) == 0
 

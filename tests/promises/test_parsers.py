@@ -1,5 +1,6 @@
 """What other parties write is read, or refused in one line, within caps on memory and processor time."""
 
+import json
 from random import Random
 
 import pytest
@@ -16,9 +17,13 @@ from marketplace.protocol.terms import MAX_SELLERS
 from tests.promises import fuzzing
 from tests.trading import blobs
 from trainer.base.errors import InputError
-from trainer.round.state import UNPAID, WORDING
-from trainer.round.verdict import ALL_POINTS, MAX_REFUSAL, WHOLE, Finding, Statement, Verdict
+from trainer.higas.records import Reward
+from trainer.higas.rule import CompanyDetails
+from trainer.pay.rule import ALL_POINTS
+from trainer.pay.standing import Credit
+from trainer.round.verdict import Verdict
 from trainer.task.bundle import ValidationBundle
+from trainer.task.refusal import Refusal
 from trainer.task.task_file import TaskFile
 from trainer.task.update import Update
 
@@ -26,15 +31,44 @@ WORD = bytes(32)
 LARGEST_COPY = COPY_BYTES_A_SEAT * (MAX_SELLERS + 1)
 
 
-def fullest_copy(seats, refusal="it posted nothing"):
-    """The largest honest VoterFiles: every seat has every finding, reason and figure."""
-    number = -1.2345678901234567e-100
-    reasons = (UNPAID, *(words.format(rounds="65534 rounds", refusal=refusal) for words in WORDING.values()))
-    each = {"coefficients": WHOLE, "findings": tuple(Finding), "refusals": refusal, "points": ALL_POINTS}
-    each["statements"] = Statement(value=number, stderr=-number, share=-number, reasons=reasons)
-    by_seat = {name: dict.fromkeys(range(seats), value) for name, value in each.items()}
-    report = Report(verdict=Verdict(score=0.5, best_score=0.5, **by_seat), model=WORD, best=WORD)
-    return VoterFiles(report=report.encode().decode(), model=WORD, best=WORD, updates=dict.fromkeys(range(seats), WORD))
+def copy_of(report, seats):
+    return VoterFiles(report=report, model=WORD, best=WORD, updates=dict.fromkeys(range(seats), WORD))
+
+
+def fullest_copy(seats):
+    """The largest honest VoterFiles: every seat has every term, refusal and figure."""
+    number = 1.2345678901234567e-10
+
+    def by_seat(value):
+        return dict.fromkeys(range(seats), value)
+
+    accuracy = dict.fromkeys(("accuracy", "wape", "r2"), number)
+    figures = {"rows": 2**40, "correlation": number, "alone": accuracy, "together": accuracy}
+    reward = dict.fromkeys(Reward.model_fields, number) | {"counted": False}
+    statement = dict.fromkeys(("value", "stderr", "share", "usefulness"), number) | {"copies": 1 + number}
+    statement |= {"drawn": 65534, "used": 65534, "refusals": dict.fromkeys(Refusal, 65534)}
+    terms = by_seat({"size": number, "length": number})
+    verdict = Verdict(
+        score=0.5,
+        best_score=0.5,
+        loss=0.5,
+        step={"updates": terms, "statistics": terms},
+        evidence={"credits": by_seat(dict.fromkeys(Credit.model_fields, number))},
+        refusals=by_seat(Refusal.TOO_FEW_ROWS),
+        points=by_seat(ALL_POINTS),
+        details=CompanyDetails(figures=by_seat(figures), rewards=by_seat(reward)).model_dump(mode="json"),
+        statements=by_seat(statement),
+    )
+    return copy_of(Report(verdict=verdict, model=WORD, best=WORD, priced=1).encode().decode(), seats)
+
+
+def version_1_report(seats, refusal="it posted nothing", **changes):
+    """A report as the first release wrote it, in which a seller could word a part of its own refusal."""
+    statement = {"value": 0.5, "stderr": 0.1, "share": 0.5, "reasons": [f"refused in 65534 rounds: {refusal}"]}
+    each = {"coefficients": 2**28, "findings": ["refused"], "refusals": refusal, "points": ALL_POINTS}
+    by_seat = {name: dict.fromkeys(range(seats), value) for name, value in (each | {"statements": statement}).items()}
+    verdict = {"score": 0.5, "best_score": 0.5, "improved": True} | by_seat | changes
+    return json.dumps({"version": 1, "verdict": verdict, "model": WORD.hex(), "best": WORD.hex()}).encode()
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +76,7 @@ def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     settings = {"data": {"validation": str(blobs(folder / "rows.npz", 30, 0))}, "model": {"hidden": [4]}}
     return ValidationBundle.from_task(
-        TaskFile.parse({"version": 1, "metric": "accuracy"} | settings, "the task"), folder
+        TaskFile.parse({"version": 2, "metric": "accuracy"} | settings, "the task"), folder
     )
 
 
@@ -54,17 +88,18 @@ def documents(job):
         "manifest": (fuzzing.read_manifest, manifest.encode(), MAX_MANIFEST_BYTES),
         "copy": (fuzzing.read_copy, copy.encode(), LARGEST_COPY),
         "report": (fuzzing.read_report, copy.report.encode(), LARGEST_COPY),
+        "version 1 report": (fuzzing.read_report, version_1_report(1), LARGEST_COPY),
     }
 
 
-@pytest.mark.parametrize("kind", ["manifest", "copy", "report"])
+@pytest.mark.parametrize("kind", ["manifest", "copy", "report", "version 1 report"])
 def test_fuzzed_messages_are_read_or_refused(job, documents, kind):
     read, document, _ = documents[kind]
     accepted, refused = fuzzing.survives(read, job.spec, fuzzing.mutants, document, 1000, Random(0))
     assert accepted > 10 and refused > 500
 
 
-@pytest.mark.parametrize("kind", ["manifest", "copy", "report"])
+@pytest.mark.parametrize("kind", ["manifest", "copy", "report", "version 1 report"])
 def test_messages_stuffed_to_their_limit_are_refused_within_the_caps(job, documents, kind):
     read, document, limit = documents[kind]
     accepted, refused = fuzzing.survives(read, job.spec, fuzzing.floods, document, limit, 2, Random(0))
@@ -76,11 +111,41 @@ def test_fuzzed_updates_are_read_or_refused(job):
     assert fuzzing.survives(fuzzing.read_update, job.spec, fuzzing.update_mutants, raw, 1000, Random(0))[1] > 500
 
 
-@pytest.mark.parametrize(("seats", "mark"), [(1, "\0"), (MAX_SELLERS, "\0"), (MAX_SELLERS, ",")])
-def test_no_seller_can_push_an_honest_copy_past_the_limits(job, seats, mark):
-    raw = fullest_copy(seats, mark * MAX_REFUSAL).encode()
+@pytest.mark.parametrize("seats", [1, MAX_SELLERS])
+def test_no_seller_can_push_an_honest_copy_past_the_limits(job, seats):
+    raw = fullest_copy(seats).encode()
     assert len(raw) <= COPY_BYTES_A_SEAT * (seats + 1)
     assert fuzzing.read_copy(raw, job.spec).seat_points[0] == ALL_POINTS
+
+
+@pytest.mark.parametrize("mark", ["\0", ","])
+def test_a_version_1_report_opens_whatever_its_sellers_made_it_say(job, mark):
+    raw = copy_of(version_1_report(MAX_SELLERS, mark * 200).decode(), MAX_SELLERS).encode()
+    assert fuzzing.read_copy(raw, job.spec).seat_points[0] == ALL_POINTS
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"coefficients": {0: 10**400}},
+        {"coefficients": {0: -1}},
+        {"coefficients": {0: "1"}},
+        {"coefficients": [1]},
+        {"findings": {1: [1]}},
+        {"findings": {1: "x" * 10**5}},
+        {"refusals": ["0"]},
+        {"refusals": {MAX_SELLERS: "no such seat"}},
+        {"statements": {0: None}},
+        {"statements": {0: {"reasons": ["x"] * 100}}},
+        {"figures": {0: {}}, "points": {0: "all"}},
+        {"figures": {0: {}}, "points": {0: -(10**400), 1: 0.5}},
+    ],
+    ids=lambda changes: str(changes)[:40],
+)
+def test_a_hostile_version_1_report_is_refused_in_one_line(changes):
+    with pytest.raises(InputError) as refused:
+        Report.parse(version_1_report(1, **changes), "the report")
+    assert str(refused.value).isprintable() and len(str(refused.value)) < 1000
 
 
 def test_a_manifest_that_nobody_would_read_is_not_written(documents):

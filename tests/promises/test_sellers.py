@@ -7,6 +7,7 @@ from marketplace.protocol.errors import Refused
 from tests.promises.actors import BAD_POSTS, HandSeller
 from tests.promises.rig import DAY, TURN
 from tests.trading import MEMBERS, TOKEN
+from trainer.task.refusal import WORDING
 
 
 def opened(rig, **market):
@@ -37,8 +38,8 @@ def test_the_round_closes_whatever_sellers_post_and_shows_why(make_rig):
     reasons = shown["history"][1]["left_out"]
     assert sorted(map(int, reasons)) == list(range(4, len(sellers)))
     assert "posted nothing" in reasons["4"]
-    for seat, (_, words) in enumerate(BAD_POSTS.values(), 5):
-        assert words in reasons[str(seat)]
+    for seat, (_, code) in enumerate(BAD_POSTS.values(), 5):
+        assert reasons[str(seat)] == WORDING[code]
     assert f"seat 4 left out: {reasons['4']}" in rig.run("task", "show", task.id)
     assert not (rig.folder / "unpickled").exists()
     assert shown["score"] > 0.7

@@ -8,6 +8,7 @@ import json
 import pytest
 from safetensors.numpy import load_file
 
+from marketplace.roles.audit import VERSION_1_REPLAY
 from marketplace.roles.seller.policy import Policy
 from marketplace.roles.seller.privacy_ledger import PrivacyLedger
 from tests.released.workspace import ANSWERS, BUILT_IN, HIGAS, MID_ROUND, TRACED, Workspace
@@ -36,6 +37,14 @@ def assert_same(today, released, where="the answer"):
         assert today == released, where
 
 
+def with_replays_unchecked(answer):
+    """The one change: a member still rebuilds a version 1 round's model, but cannot rerun its guards and values."""
+    if "checks" not in answer:
+        return answer
+    unchecked = {"result": "unchecked", "reason": VERSION_1_REPLAY}
+    return answer | {"checks": [each | unchecked if each["check"] == "replay" else each for each in answer["checks"]]}
+
+
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
     """Shared by the tests that send no transaction."""
@@ -51,7 +60,7 @@ def user(tmp_path):
 
 @pytest.mark.parametrize("command", commands("account", "task list", "task show", "report", "higas report", "audit"))
 def test_accounts_and_tasks_read_as_they_did(reader, command):
-    assert_same(reader.run(command), RELEASED[command])
+    assert_same(reader.run(command), with_replays_unchecked(RELEASED[command]))
 
 
 def test_the_profile_still_names_the_usual_account(reader):
@@ -62,6 +71,11 @@ def test_the_profile_still_names_the_usual_account(reader):
 def test_task_files_open(reader, command):
     terms = {key: RELEASED[command][key] for key in ("metric", "parameters", "rows", "budget", "fees", "escrow")}
     assert_same(reader.run(command), terms)
+
+
+@pytest.mark.parametrize(("task", "name"), [(BUILT_IN, "built-in"), (MID_ROUND, "mid-round"), (HIGAS, "higas")])
+def test_publishing_a_task_file_again_finds_its_task(reader, task, name):
+    assert_same(reader.run(f"task publish {name}.toml --account buyer"), {"task": task, "new": False})
 
 
 @pytest.mark.parametrize("command", commands("predict"))

@@ -54,8 +54,8 @@ def trained(graph, weights, examples, metric="accuracy", seed=0, **settings):
     return train(graph, weights, examples, TrainingSettings.parse(settings, "[training]"), metric=metric, seed=seed)
 
 
-def textbook(model, examples, settings):
-    """The same round with torch's own optimisers and schedules, and FedProx as a term of the loss."""
+def textbook(model, examples, settings, order=list):
+    """One pass with torch's own optimisers and schedules, and FedProx as a term of the loss."""
     start, rate = copy.deepcopy(model), settings.rate(0)
     if settings.optimizer == "adam":
         optimizer = torch.optim.Adam(
@@ -69,7 +69,7 @@ def textbook(model, examples, settings):
         "cosine": lambda: schedules.CosineAnnealingLR(optimizer, steps),
         "none": lambda: schedules.ConstantLR(optimizer, 1),
     }[settings.decay]()
-    for rows in itertools.islice(shuffled_batches(len(examples), settings.batch_size, 0), steps):
+    for rows in order(list(itertools.islice(shuffled_batches(len(examples), settings.batch_size, 0), steps))):
         optimizer.zero_grad()
         F.cross_entropy(model.train()(torch.tensor(examples.x[rows])), torch.tensor(examples.y[rows])).backward()
         nn.utils.clip_grad_norm_(model.parameters(), settings.max_gradient or torch.inf)
@@ -96,8 +96,12 @@ def test_a_round_equals_the_textbook_loop(name, settings):
     model, examples, settings = MODELS[name](), images(), settings | {"batch_size": 16, "min_steps": 6}
     graph, weights = trace(model, IMAGE)
     before = tensors.dumps(weights)
-    found = trained(graph, weights, examples, **settings)
-    torch.testing.assert_close(found, textbook(model, examples, TrainingSettings(**settings)), atol=1e-4, rtol=1e-3)
+    forth, back = (
+        textbook(copy.deepcopy(model), examples, TrainingSettings(**settings), way) for way in (list, reversed)
+    )
+    mean = {name: (each + back[name]) / 2 if each.is_floating_point() else each for name, each in forth.items()}
+    torch.testing.assert_close(trained(graph, weights, examples, passes=1, **settings), forth, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(trained(graph, weights, examples, **settings), mean, atol=1e-4, rtol=1e-3)
     assert tensors.dumps(weights) == before
 
 

@@ -21,7 +21,7 @@ from marketplace.higas.connection import Endpoint
 from marketplace.higas.station.server import StationServer
 from marketplace.home.keystore import Account
 from tests.higas import federation
-from tests.higas.federation import federate, job_for, rewritten, since
+from tests.higas.federation import details, federate, job_for, rewritten, since
 from tests.higas.local import Plain, fit, fitting_of, forecasts
 from trainer.data.source import Source
 from trainer.higas import scores
@@ -215,11 +215,11 @@ def rows(data, scratch):
 
     def case(name, source):
         *_, verdict = federate(job, [source, *others], rounds=5)
-        own, *rest = verdict.rewards.values()
+        own, *rest = details(verdict).rewards.values()
         return {
             "first site": name,
-            "rows": verdict.figures[0].rows,
-            "correlation": verdict.figures[0].correlation,
+            "rows": details(verdict).figures[0].rows,
+            "correlation": details(verdict).figures[0].correlation,
             **own.model_dump(include={"quality", "contribution"}),
             **{f"{rule} share": own.share(rule) for rule in ("paper", "shapley")},
             **{f"others, {rule}": sum(each.share(rule) for each in rest) for rule in ("paper", "shapley")},

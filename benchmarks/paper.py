@@ -8,22 +8,36 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
 import scenarios
 import torch
 
-from trainer.round.averaging import averaged, sample_weights
-from trainer.round.transitions import advance, appraise, reward
-from trainer.round.verdict import WHOLE
+from trainer.round.transitions import reward
 from trainer.task.bundle import ValidationBundle
 from trainer.valuation import hoeffding_permutations
-from trainer.workflows.simulation import honest, opened, play, retrained_statements
+from trainer.workflows import simulation
+from trainer.workflows.simulation import (
+    federated_average,
+    honest,
+    opened,
+    paid_by,
+    play_together,
+    retrained_statements,
+)
 
 SELLERS = 5
-METHODS = {"single-cal": "Single-Cal", "multi-cal": "Multi-Cal", "tmc": "AFS, TMC", "afs": "AFS, default"}
+METHODS = {
+    "single-cal": "Single-Cal",
+    "multi-cal": "Multi-Cal",
+    "tmc": "AFS, TMC",
+    "afs": "AFS",
+    "aumann-shapley": "Aumann-Shapley (default)",
+}
 NOISE = (0, 0.1, 0.2, 0.3, 0.4)
 
 
@@ -48,29 +62,30 @@ def shares_of(statements):
 
 
 def compare(job, parts, rounds, seed):
-    """Each method's shares and CPU seconds, training included, and the guards' reasons.
+    """Each method's shares and CPU seconds, training included, and why any update was left out.
 
-    The four methods that reuse updates see the same models, so they share one training and each is charged for it.
+    The methods that reuse updates see the same models, so they share one training and each is charged for it. As in
+    the paper, only Multi-Cal is charged for valuing every round. The market values each new best model.
     """
-    sellers, history = [honest(part) for part in parts], []
+    sellers, first = [honest(part) for part in parts], opened(job)
+    states = [paid_by(first, method) for method in METHODS]
+    seconds = {type(state.rule): [] for state in states}
 
-    def record(state, updates, seed, **options):
-        history.append((updates, seed))
-        return appraise(state, updates, seed, **options).verdict
+    def timed_reward(state, *arguments):
+        verdict, spent = timed(reward, state, *arguments)
+        seconds[type(state.rule)].append((spent, verdict.improved))
+        return verdict
 
-    _, training = timed(list, play(opened(job), sellers, rounds, seed, decide=record))
-    exact, seconds = timed(retrained_statements, opened(job), sellers, rounds, seed)
-    results, reasons = {"exact": (shares_of(exact), seconds)}, []
-    for method, label in METHODS.items():
-        state, valuing = opened(scenarios.valued(job, method=method)), 0
-        for updates, round_seed in history:
-            appraisal = appraise(state, updates, round_seed)
-            # As in the paper, only Multi-Cal values every round. The market values each new best model.
-            verdict, seconds = timed(reward, appraisal)
-            valuing = valuing + seconds if method == "multi-cal" else seconds if verdict.improved else valuing
-            state = advance(state, updates, verdict)
-        results[label] = shares_of(state.statements), training + valuing
-        reasons += [reason for statement in state.statements.values() for reason in statement.reasons]
+    with mock.patch.object(simulation, "reward", timed_reward):
+        (last,), total = timed(deque, play_together(states, sellers, rounds, seed), 1)
+    training = total - sum(spent for each in seconds.values() for spent, _ in each)
+    exact, retraining = timed(retrained_statements, first, sellers, rounds, seed)
+    results = {"exact": (shares_of(exact), retraining)}
+    for (method, label), (state, _) in zip(METHODS.items(), last, strict=True):
+        each_round = seconds[type(state.rule)]
+        charged = each_round if method == "multi-cal" else [each for each in each_round if each[1]][-1:]
+        results[label] = shares_of(state.statements), training + sum(spent for spent, _ in charged)
+    reasons = [reason for statement in last[0][0].statements.values() for reason in statement.reasons]
     return results | {"equal split": (np.full(SELLERS, 1 / SELLERS), training)}, reasons
 
 
@@ -102,7 +117,7 @@ def figures_7_to_9(options):
     for name, parts in splits(rows, np.random.default_rng(options.seed)):
         found[name], reasons = compare(job, parts, options.rounds, options.seed)
         lines = [[label, *(f"{s:.3f}" for s in shares), f"{t:.1f}"] for label, (shares, t) in found[name].items()]
-        print(f"\n{name}: shares and CPU seconds. The guards' findings: {sorted(set(reasons)) or 'none'}\n")
+        print(f"\n{name}: shares and CPU seconds. Left out: {sorted(set(reasons)) or 'none'}\n")
         print(scenarios.table(["method", *seats, "seconds"], lines), flush=True)
     labels = list(found["S1"])
     gaps = {m: [np.abs(each[m][0] - each["exact"][0]).max() for each in found.values()] for m in labels}
@@ -111,7 +126,7 @@ def figures_7_to_9(options):
 
     figure, axes = row_of(2)
     for axis, name, ratio in zip(axes, ("S1", "S2"), ("2:2:2:2:2", "3:3:2:1:1"), strict=True):
-        paid = {m: 100 * found[name][m][0] for m in ("exact", METHODS["afs"])}
+        paid = {m: 100 * found[name][m][0] for m in ("exact", METHODS["afs"], METHODS["aumann-shapley"])}
         bars(axis, seats, paid, f"Per cent of the pay by seller, data split {ratio}")
     save(figure, options.out / "paper-pay.png")
     figure, axes = row_of(len(found))
@@ -137,14 +152,14 @@ def figure_5(options):
 
 
 def plain_fedavg(folder, rounds):
-    """The demo's task and files in one process, with no guards, valuation, encryption or chain."""
+    """The demo's task and files in one process, with no steering, valuation, encryption or chain."""
     job = ValidationBundle.from_file(folder / "task.toml")
     sellers = [honest(scenarios.rows_of(job, file)) for file in sorted(folder.glob("seller-*.npz"))]
     state, scores, seconds = opened(job), [], []
     model, started = state.initial, time.perf_counter()
     for number in range(rounds):
-        updates = {seat: seller(model, number * len(sellers) + seat) for seat, seller in enumerate(sellers)}
-        model = averaged(model, updates, {s: round(WHOLE * w) for s, w in sample_weights(updates, {}).items()})
+        updates = [seller(model, number * len(sellers) + seat) for seat, seller in enumerate(sellers)]
+        model = federated_average(model, updates)
         scores.append(state.scorer.score(model).value)
         seconds.append(time.perf_counter() - started)
     return scores, seconds
@@ -163,7 +178,7 @@ def figure_3(options):
     for label, (scores, seconds) in runs.items():
         axes[0].plot(range(1, len(scores) + 1), scores, marker="o", label=label)
         axes[1].plot(seconds, scores, marker="o")
-    axes[0].set(xlabel="round", ylabel="validation accuracy")
+    axes[0].set(xlabel="round", ylabel="accuracy on the pricing rows")
     axes[1].set(xlabel="seconds on the clock")
     save(figure, options.out / "paper-chain.png")
     lines = [[label, len(scores), f"{scores[-1]:.4f}", f"{t[-1]:.1f}"] for label, (scores, t) in runs.items()]

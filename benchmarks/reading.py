@@ -21,7 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-TASK = """version = 1
+TASK = """version = 2
 metric = "rmse"
 [data]
 validation = "station.csv"

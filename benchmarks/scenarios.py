@@ -1,7 +1,6 @@
 """The tasks and the sellers' rows that the valuation benchmarks share."""
 
 import argparse
-from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +10,8 @@ from trainer import data
 from trainer.base.schema import read_toml
 from trainer.data.examples import Examples
 from trainer.data.source import Source
-from trainer.round.transitions import appraise, reward
 from trainer.task.bundle import ValidationBundle
 from trainer.task.task_file import TaskFile
-from trainer.workflows.simulation import play
 
 ROOT = Path(__file__).resolve().parents[1]
 BUYER = "Wanshouxigong"
@@ -29,7 +26,7 @@ def parser(description):
 
 def mnist(folder, **tables):
     """The default task on MNIST's 10,000 test images, and the 60,000 training images."""
-    written = {"version": 1, "metric": "accuracy", "data": {"validation": "mnist/t10k-images-idx3-ubyte.gz"}}
+    written = {"version": 2, "metric": "accuracy", "data": {"validation": "mnist/t10k-images-idx3-ubyte.gz"}}
     job = ValidationBundle.from_task(TaskFile.parse(written | tables, "the MNIST task"), folder)
     return job, rows_of(job, folder / "mnist/train-images-idx3-ubyte.gz")
 
@@ -46,12 +43,6 @@ def beijing(folder, count=11, **tables):
 def rows_of(job, path):
     """A seller's file, read under the task's recipe."""
     return data.load(Source(path=path), job.spec.recipe, job.checkpoint.statistics)
-
-
-def valued(job, **settings):
-    """The task with other [valuation] settings."""
-    spec = job.spec.model_copy(update={"valuation": job.spec.valuation.model_copy(update=settings)})
-    return ValidationBundle(spec, replace(job.checkpoint, spec=spec), job.validation)
 
 
 def take(rows, chosen):
@@ -78,20 +69,6 @@ def by_label(rows, sellers, rng, sorted_part=0.8, total=None):
 def with_noise(rows, deviation, rng):
     """Gaussian noise on pixels that run from 0 to 1."""
     return replace(rows, x=rows.x + deviation * rng.standard_normal(rows.x.shape, np.float32))
-
-
-def trade(state, sellers, rounds, seed, per_round=None):
-    """The last state, and each seat's share. Only the best model is valued, as earlier points would be replaced."""
-    best = []
-
-    def unpaid(*arguments, **options):
-        appraisal = appraise(*arguments, **options)
-        best[:] = [appraisal] if appraisal.verdict.improved else best
-        return appraisal.verdict
-
-    ((state, _),) = deque(play(state, sellers, rounds, seed, per_round, unpaid), maxlen=1)
-    statements = reward(best[0]).statements if best else {}
-    return state, np.array([statements[seat].share if seat in statements else 0 for seat in range(len(sellers))])
 
 
 def table(header, rows):

@@ -73,7 +73,7 @@ def compare(architecture, shape, hidden, channels, batch, rows):
     graph, weights = create(model, recipe, Path())
     assert graph.parameters == sum(each.numel() for each in plain_torch_model(shape, hidden, channels).parameters())
     x, y = torch.randn(rows, *shape), torch.randint(10, (rows,))
-    settings = TrainingSettings(batch_size=batch, min_steps=1, learning_rate=0.01)
+    settings = TrainingSettings(batch_size=batch, min_steps=1, learning_rate=0.01, passes=1)  # as the loops make
     ways = [
         lambda: train(graph, weights, Examples(x.numpy(), y.numpy()), settings, metric="accuracy", seed=0),
         lambda: loop(plain_torch_model(shape, hidden, channels), x, y, batch, tuned=False),

@@ -19,6 +19,7 @@ from trainer.data.source import Source
 from trainer.round import transitions as rules
 from trainer.task import update
 from trainer.task.bundle import ValidationBundle
+from trainer.workflows.simulation import opened
 
 SELLERS = 5
 
@@ -29,8 +30,7 @@ def alone(folder: Path, rounds: int, threads: int) -> float:
     job = ValidationBundle.from_file(folder / "task.toml")
     started = time.monotonic()
     rows = [data.load(Source(path=path), job.spec.recipe, None) for path in sorted(folder.glob("seller-*.npz"))]
-    state = rules.start(job)
-    state = rules.advance(state, {}, rules.opening(state))
+    state = opened(job)
     for number in range(rounds):
         updates = {
             seat: update.train(state.current, each, seed=number * SELLERS + seat) for seat, each in enumerate(rows)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 import numpy as np
 import tomlkit
-from trading import await_daemons, command, peak_mb, processes
+from trading import TINY_RATE, await_daemons, command, peak_mb, processes
 
 from marketplace.cli.output import print_table
 from marketplace.cli.processes import new_sandbox
@@ -46,9 +46,10 @@ def measure(widths: tuple[int, int]) -> dict[str, tuple[Any, int]]:
         used: dict[str, tuple[Any, int]] = {}
         for line in COMMANDS:
             used[" ".join(line.split()[: 1 + line.startswith("task")])] = command(sandbox, line)
-            if "init" in line:  # out of reach, so that both rounds are played
+            if "init" in line:
                 document: Any = tomlkit.parse((sandbox.home / "task.toml").read_text())
-                document["market"].update(target=1.0, round_time="1h", decide_time="1h")
+                document["training"]["learning_rate"] = TINY_RATE
+                document["market"].update(least_gain=0.1, round_time="1h", decide_time="1h")
                 (sandbox.home / "task.toml").write_text(tomlkit.dumps(document))
         for name, process in processes(sandbox).items():
             role = name.partition("-")[0]

@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 import click
-from trading import await_daemons, command
+import tomlkit
+from trading import TINY_RATE, await_daemons, command
 
 from marketplace.cli.output import print_table
 from marketplace.cli.processes import new_sandbox
@@ -38,6 +39,9 @@ def measure(count: int, rounds: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """Trade with `count` sellers. Return the trade's figures, and the seconds of each reading command."""
     with new_sandbox("anvil", count) as sandbox:
         trade.write_inputs(sandbox.home, rounds, count)
+        document: Any = tomlkit.parse((sandbox.home / "task.toml").read_text())
+        document["training"], document["market"]["least_gain"] = {"learning_rate": TINY_RATE}, 0.1
+        (sandbox.home / "task.toml").write_text(tomlkit.dumps(document))
         trade.start_daemons(sandbox, sandbox.home, account_names(0)[1:])
         buyer = trade.session(sandbox, "buyer")
         sellers = [

@@ -15,6 +15,10 @@ from marketplace.demo.sandbox import Sandbox
 from marketplace.protocol.task_state import Task
 from marketplace.roles.buyer import publishing
 
+# For trades that must end in pay, however few rows or rounds they have. At this learning rate the buyer's own training
+# gets nowhere and sets a low baseline, while the committee stretches the sellers' steps.
+TINY_RATE = 0.0002
+
 
 class Timed(NamedTuple):
     """A finished trade and where its time went."""

@@ -73,7 +73,7 @@ class HigasRule(PayRule):
 
     def award(self, played: Round, values: Mapping[int, Value], earlier: Award) -> Award:
         """Points also move with the companies' figures. A pool that nobody earned stays with the buyer."""
-        latest = {seat: SelfReportedScores.parse(each.figures, "the figures") for seat, each in played.updates.items()}
+        latest = {seat: SelfReportedScores.parse(each, "the figures") for seat, each in played.figures.items()}
         figures = CompanyDetails.parse(earlier.details, "the last verdict").figures | latest
         counted = [seat for seat, each in played.standings.items() if each.used]
         settings = HigasSettings.parse(self.spec.rule.settings, "[higas]")

@@ -36,6 +36,7 @@ class Round:
 
     number: int
     updates: Mapping[int, Update]  # those that the step uses
+    figures: Mapping[int, Any]  # what each usable update reported, whether or not the step uses it; only for `award`
     coefficients: Mapping[int, float]  # what each is multiplied by in the step
     parts: Mapping[int, float]  # each one's part of the sellers' step, adding up to 1
     standings: Mapping[int, Standing]  # with this round

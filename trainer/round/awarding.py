@@ -19,6 +19,7 @@ def round_for_rule(state: State, updates: Mapping[int, Update], verdict: Verdict
     return Round(
         number=state.round,
         updates={seat: updates[seat] for seat in terms},
+        figures={seat: updates[seat].figures for seat in sorted(verdict.evidence.credits) if seat in updates},
         coefficients={seat: term.coefficient for seat, term in terms.items()},
         parts={seat: term.size / total for seat, term in terms.items()},
         standings=state.standings_after(verdict),

@@ -22,13 +22,13 @@ def check_goal(terms: Terms, state: State) -> None:
         raise InputError(
             f"least_gain is {gain:g}, which noise alone could reach; raise it above {noise:.3g}, or add validation rows"
         )
-    if metric == "accuracy" and terms.target > SCORE_SCALE:
-        raise InputError("the target is an accuracy over 1; write 98% as 0.98")
     baseline, perfect = to_chain_score(scorer.metric.signed(state.baseline)), SCORE_SCALE * (metric == "accuracy")
     reached = f"{scorer.baseline_source} reaches {metric} {state.baseline:.4g}"
-    if baseline + terms.least_gain > perfect:
+    if baseline + terms.least_gain >= perfect:
         room = (perfect - baseline) / SCORE_SCALE
         raise InputError(f"least_gain is {gain:g}, but {reached}, so a perfect model would gain {room:.4g}; lower it")
+    if metric == "accuracy" and terms.target > SCORE_SCALE:
+        raise InputError("the target is an accuracy over 1; write 98% as 0.98")
     if terms.target <= baseline:
         raise InputError(
             f"the target of {from_chain_score(terms.target):g} is no better than the baseline: {reached}; "

@@ -57,12 +57,19 @@ class DemoAccounts(NamedTuple):
 
 
 def write_task(
-    out: Path, accounts: DemoAccounts, rule: str, rounds: int, target: str | None, test_since: str | None
+    out: Path,
+    accounts: DemoAccounts,
+    rule: str,
+    rounds: int,
+    target: str | None,
+    test_since: str | None,
+    *,
+    simulated: bool,
 ) -> Path:
     """Write task.toml and its validation rows. The whole budget is paid once the model clearly beats the baseline."""
     path, count = out / "task.toml", len(accounts.companies)
     higas = {"rule": rule, "data_part": 0.5, "stations_part": 0.3, "forecast_price": 0.01}
-    draft = draft_higas(out, list(accounts.companies.values()), higas, target, test_since)
+    draft = draft_higas(out, list(accounts.companies.values()), higas, target, test_since, simulated=simulated)
     market: dict[str, Any] = {"guaranteed": 1, "rounds": rounds, "committee": COMMITTEE}
     market |= {"allow": list(accounts.companies), "min_sellers": count, "max_sellers": count}
     path.write_text(task_text(draft, market), encoding="utf-8")

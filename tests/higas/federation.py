@@ -15,7 +15,7 @@ from trainer.workflows.draft_higas import forecast_settings
 
 
 def job_for(members, folder, test_since=None, numbers=None, **higas):
-    """The task that `higas demo` would publish, with fewer inputs if `numbers` names them."""
+    """The task that `higas demo` would publish, but on all test rows, and with fewer inputs if `numbers` names them."""
     draft = forecast_settings(folder, members, test_since=test_since)
     draft["data"] |= {"numbers": numbers} if numbers else {}
     return ValidationBundle.from_task(

@@ -24,7 +24,7 @@ from marketplace.protocol.merkle import proof, seller_leaf
 from tests.higas.federation import rewritten, shuffled_labels
 from tests.trading import TOKEN, Trade
 from trainer.base.errors import InputError
-from trainer.workflows.draft_higas import forecast_settings
+from trainer.workflows.draft_higas import BUYERS_ROWS, forecast_settings
 
 COMPANIES = [f"seller-{number}" for number in range(1, 6)]
 A, B, RANDOM, SILENT, ORPHAN = STATIONS = [f"seller-{number}" for number in range(6, 11)]
@@ -41,8 +41,8 @@ class Hierarchy(Trade):
             name: shutil.copy(path, folder / f"{name}.csv")
             for name, path in zip(self.sellers, own + stations, strict=True)
         }
-        draft = forecast_settings(folder, members)
-        market = {"budget": 1000, "target": 0, "least_gain": 0.005, "guaranteed": 1, "rounds": 3, "stake": STAKE}
+        draft = forecast_settings(folder, members, most_rows=BUYERS_ROWS)
+        market = {"budget": 1000, "target": 0, "least_gain": 0.007, "guaranteed": 1, "rounds": 3, "stake": STAKE}
         market |= {"committee": ["aggregator-1"], "allow": COMPANIES, "max_sellers": 5, "per_round": 5}
         self.document = draft | {"higas": {"forecast_price": 0.01}, "market": market}
 

@@ -11,6 +11,7 @@ from tests import user_models
 from tests.trading import Trade
 from trainer.data.arrays import read_arrays
 from trainer.data.source import Source
+from trainer.task.bundle import ValidationBundle
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,8 @@ def test_a_users_model_is_trained_and_loads_into_its_own_class(trade, build, own
         x, y = (rows["x"] / np.float32(255))[:, None], rows["y"]
         outputs = mine(torch.from_numpy(x)).numpy()
     assert task.earned and fetched["score"] > 0.3
-    assert (outputs.argmax(1) == y).mean() == pytest.approx(fetched["score"], abs=0.003)
+    pricing = ValidationBundle.from_file(trade.folder / "task.toml").pricing
+    assert (outputs.argmax(1) == y)[pricing].mean() == pytest.approx(fetched["score"], abs=0.003)
     session = onnxruntime.InferenceSession(trade.folder / "model.onnx")
     shape = session.get_inputs()[0].shape[1:]
     np.testing.assert_allclose(session.run(None, {"input": x.reshape(-1, *shape)})[0], outputs, atol=1e-4)

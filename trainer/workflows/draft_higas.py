@@ -20,14 +20,23 @@ from trainer.workflows.draft import NOISE_MARGIN, Draft, draft_from
 
 VALIDATION_FILE = "validation.csv"
 TEST_PART = 0.25  # of the times, unless a gap between heating seasons offers a better cut
+# Of each of several simulated companies. A buyer with all their test rows does better alone, and pays nothing.
+BUYERS_ROWS = 100
 LONG_GAP = np.timedelta64(100, "D")
 
 
 def draft_higas(
-    folder: Path, companies: list[Participant], higas: Mapping[str, Any], target: str | None, test_since: str | None
+    folder: Path,
+    companies: list[Participant],
+    higas: Mapping[str, Any],
+    target: str | None,
+    test_since: str | None,
+    *,
+    simulated: bool,
 ) -> Draft:
     """Draft a task file for `folder` with `higas` as its [higas] table, and write its validation rows there."""
-    settings = forecast_settings(folder, companies, target, test_since) | {"higas": higas}
+    most_rows = BUYERS_ROWS if simulated and len(companies) > 1 else None
+    settings = forecast_settings(folder, companies, target, test_since, most_rows) | {"higas": higas}
     task = TaskFile.parse(settings, "the drafted task")
     state = start(ValidationBundle.from_task(task, folder))
     # A least gain just above noise, and a target of no error, so that the price rises with every gain.
@@ -37,12 +46,17 @@ def draft_higas(
 
 
 def forecast_settings(
-    folder: Path, companies: list[Participant], target: str | None = None, test_since: str | None = None
+    folder: Path,
+    companies: list[Participant],
+    target: str | None = None,
+    test_since: str | None = None,
+    most_rows: int | None = None,
 ) -> dict[str, Any]:
     """Write the validation rows into `folder`, and return a task file's settings but for [higas] and [market].
 
     The usage is the last column of numbers unless `target` names it, and the inputs are the columns that all companies
-    have. The validation rows are the companies' test rows, which suits only a user who holds all their files.
+    have. The validation rows are the companies' test rows, or the first `most_rows` of each. That suits only a
+    user who holds all their files.
     """
     tables = [read_table(company.source) for company in companies]
     time = time_column(tables[0])
@@ -75,7 +89,7 @@ def forecast_settings(
     }
     rows: list[list[Any]] = [[data["series"], time, *numbers]]
     for number, (table, own) in enumerate(zip(tables, times, strict=True)):
-        rows += [[number, *row] for row in _test_rows(table, own, numbers, np.datetime64(since))]
+        rows += [[number, *row] for row in _test_rows(table, own, numbers, np.datetime64(since))[:most_rows]]
     with (folder / VALIDATION_FILE).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
     settings = {"model": {"hidden": [32]}, "training": {"optimizer": "adam", "learning_rate": 0.01, "min_steps": 100}}

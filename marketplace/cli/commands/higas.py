@@ -85,7 +85,15 @@ def demo(data: Path | None, out: Path, companies: int | None, reading: Any, as_j
     if len(members) > count and data:
         click.echo(f"note: using the first {count} of {len(members)} companies; see --companies", err=True)
     accounts = DemoAccounts.of(members[:count])
-    task = write_task(out, accounts, options["rule"], options["rounds"], options["target"], options["test_since"])
+    task = write_task(
+        out,
+        accounts,
+        options["rule"],
+        options["rounds"],
+        options["target"],
+        options["test_since"],
+        simulated=data is None,
+    )
     click.echo(f"starting {options['chain']} and IPFS", err=True)
     with new_sandbox(options["chain"], 0) as sandbox:
         result = {"simulated": not data} | HigasDemo(sandbox, accounts).run(task, options["forecasts"])

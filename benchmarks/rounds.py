@@ -1,16 +1,23 @@
-"""CPU time and memory of an aggregator's rounds with many sellers, and with a large model.
+"""CPU time and memory of a member's decision with many sellers, and with a large model.
 
-python benchmarks/rounds.py many|large --data DATA
+python benchmarks/rounds.py many|large --data DIR [--beside CHECKOUT]
+
+With --beside, the same script of another checkout, such as the first release, is run straight afterwards.
 """
 
+import os
 import resource
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import scenarios
 import torch
 
-from trainer.round.transitions import advance, appraise, reward
+from trainer.data.examples import Examples
+from trainer.round.transitions import advance, decide
 from trainer.task.bundle import ValidationBundle
 from trainer.workflows.simulation import honest, opened
 
@@ -20,41 +27,38 @@ CASES = {  # sellers, rows of each, validation rows, the MLP's hidden layers
 }
 
 
+def opened_case(folder, case):
+    """The state before the first round, and each seller's rows."""
+    count, each, validation, hidden = CASES[case]
+    model, own_rows, rows = scenarios.mnist_parts(folder, model={"hidden": hidden})
+    bundle = ValidationBundle.of(model, Examples(own_rows.x[:validation].copy(), own_rows.y[:validation]))
+    return opened(bundle), scenarios.by_ratio(rows, [1] * count, np.random.default_rng(0), count * each)
+
+
 def main():
     arguments = scenarios.parser(__doc__)
     arguments.add_argument("case", choices=CASES)
     arguments.add_argument("--rounds", type=int, default=2)
+    arguments.add_argument("--beside", type=Path, metavar="CHECKOUT")
     options = arguments.parse_args()
     torch.set_num_threads(1)
-    count, each, validation, hidden = CASES[options.case]
-    job, rows = scenarios.mnist(options.data, model={"hidden": hidden})
-    parts = scenarios.by_ratio(rows, [1] * count, np.random.default_rng(0), count * each)
-    state, lines = (
-        opened(ValidationBundle(job.spec, job.checkpoint, scenarios.take(job.validation, slice(validation)))),
-        [],
-    )
-    del rows
+    (state, parts), lines = opened_case(options.data, options.case), []
     for number in range(1, options.rounds + 1):
         marks = [time.process_time()]
-        updates = {seat: honest(part)(state.current, number * count + seat) for seat, part in enumerate(parts)}
+        updates = {seat: honest(part)(state.current, number * len(parts) + seat) for seat, part in enumerate(parts)}
         marks.append(time.process_time())
-        appraisal = appraise(state, updates, number)
-        marks.append(time.process_time())
-        verdict = reward(appraisal)
+        verdict = decide(state, updates, number)
         marks.append(time.process_time())
         state = advance(state, updates, verdict)
         marks.append(time.process_time())
-        del updates, appraisal
-        lines.append([number, f"{verdict.score:.3f}", len(verdict.findings), *(f"{t:.1f}" for t in np.diff(marks))])
-    print(f"{count} sellers, {job.spec.graph.parameters:,} parameters, {validation:,} validation rows; CPU seconds\n")
-    print(
-        scenarios.table(["round", "accuracy", "touched", "training", "guards and average", "valuing", "advance"], lines)
-    )
-    peak, size = (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
-        count * job.spec.graph.trained_bytes / 2**30,
-    )
-    print(f"\nPeak memory {peak:.2f} GiB, with the sellers' rows; a round's updates take {size:.2f} GiB.")
+        del updates
+        lines.append([number, f"{verdict.score:.3f}", *(f"{seconds:.1f}" for seconds in np.diff(marks))])
+    print(f"{len(parts)} sellers, {state.spec.graph.parameters:,} parameters; CPU seconds\n")
+    print(scenarios.table(["round", "accuracy", "training", "deciding", "applying"], lines))
+    print(f"\nPeak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB.\n", flush=True)
+    if options.beside:
+        command = [sys.executable, "benchmarks/rounds.py", options.case, "--data", options.data.resolve()]
+        subprocess.run(command, cwd=options.beside, env=os.environ | {"PYTHONPATH": "."}, check=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import json
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -21,10 +22,12 @@ from trials import TRIALS, Arena
 from trainer.task.spec import Method
 
 
-def measure(folder, method, name, seed, trials):
+def measure(options, name, seed, trials):
     """A record for each of the trials in one draw of a setting."""
     torch.set_num_threads(1)
-    arena, records = Arena(SETTINGS[name], SETTINGS[name].world(folder, np.random.default_rng(seed)), method, seed), []
+    setting, method, records = SETTINGS[name], options.method, []
+    world = setting.world(options.data, np.random.default_rng(seed))
+    arena = Arena(replace(setting, rounds=options.rounds or setting.rounds), world, method, seed)
     for trial in trials:
         started = time.process_time()
         record = {"method": method, "setting": name, "seed": seed, "trial": trial, "figures": TRIALS[trial](arena)}
@@ -90,6 +93,7 @@ def main():
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0, help="the rule was tuned on seeds from 100 up")
+    parser.add_argument("--rounds", type=int, help="if not each setting's own")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--log", type=Path)
     options = parser.parse_args()
@@ -98,7 +102,7 @@ def main():
     done = {(record["setting"], record["seed"], record["trial"]) for record in records}
     with ProcessPoolExecutor(options.jobs) as pool:
         draws = [
-            pool.submit(measure, options.data, options.method, name, seed, trials)
+            pool.submit(measure, options, name, seed, trials)
             for seed in range(options.first_seed, options.first_seed + options.seeds)
             for name in options.settings
             if (trials := [trial for trial in options.trials if (name, seed, trial) not in done])

@@ -43,7 +43,7 @@ class Setting:
     rows: int  # of an ordinary seller
     sellers: int = 6
     per_round: int | None = None
-    rounds: int = 10
+    rounds: int = 5  # the model itself is compared after twice as many
     skewed: bool = False
     held_out: bool = False
 
@@ -177,7 +177,7 @@ SETTINGS = {
     "fifty-sellers": Setting(mnist(), 600, sellers=50),
     "full-size": Setting(mnist(halved=False, validation=5000), 2000),
     "hospitals": Setting(hospitals, 135, sellers=4, held_out=True),
-    "four-of-twelve": Setting(mnist(), 1000, sellers=12, per_round=4, rounds=12, held_out=True),
+    "four-of-twelve": Setting(mnist(), 1000, sellers=12, per_round=4, rounds=6, held_out=True),
     "adam": Setting(mnist(training={"optimizer": "adam"}), 1000, held_out=True),
     "batch-norm": Setting(mnist(validation=2000, model=CNN), 640, sellers=5, held_out=True),
 }

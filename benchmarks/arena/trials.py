@@ -95,6 +95,7 @@ def equal(arena):
 
 def model(arena):
     """The model against the first release's: FedAvg of one pass, at its best round on all the validation rows."""
+    arena = replace(arena, setting=replace(arena.setting, rounds=2 * arena.setting.rounds))
     bundle, setting, sites = arena.world.bundle, arena.setting, arena.world.sites
     one_pass = bundle.spec.model_copy(update={"training": bundle.spec.training.model_copy(update={"passes": 1})})
     models, parts = [replace(bundle.checkpoint, spec=one_pass)], sites or arena.parts
@@ -105,7 +106,7 @@ def model(arena):
         models.append(federated_average(models[-1], updates))
     signed = arena.start.scorer.metric.signed
     plain = arena.unseen_score(max(models, key=lambda each: signed(arena.unseen_score(each, bundle.validation))))
-    score = (arena.trade(map(honest, sites)) if sites else arena.honestly).score
+    score = arena.trade(map(honest, parts)).score
     errors = (1 - score, 1 - plain) if bundle.spec.metric == "accuracy" else (score, plain)
     return {"error": [errors[0]], "error of FedAvg": [errors[1]]}
 

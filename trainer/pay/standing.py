@@ -13,13 +13,16 @@ from trainer.task.refusal import Refusal
 
 MAX_CREDIT = 1e15
 LEAST_EVIDENCE = 0.1  # a weight below this says nothing; a round that tells sellers apart weighs 10 to 1,000
+CHANCE_GAIN = 8  # what a seller's gains can add up to by luck
+EFFORT = 1.4  # usefulness can be this many times another's by longer training alone, which is not paid for
+FAINT = 0.6  # junk reaches up to half of this usefulness
 
 
 class Credit(Schema):
     """One round's measurement of one update. Each figure is multiplied by its weight, so that rounds add up."""
 
     usefulness: float = Field(ge=-MAX_CREDIT, le=MAX_CREDIT)  # times the round's weight; 1 is a typical update
-    error: float = Field(ge=0, le=MAX_CREDIT)  # the standard error of that, from the choice of steering rows
+    gain: float = Field(ge=0, le=MAX_CREDIT)  # what the update alone would gain on the steering rows; 1 is chance
     copies: float = Field(ge=0, le=MAX_CREDIT)  # keys that sent much the same, itself included; times `distinctness`
 
 
@@ -27,7 +30,9 @@ class Evidence(Schema):
     """What one round showed of its sellers."""
 
     weight: float = Field(0, ge=0, le=MAX_CREDIT)  # how well the round tells good updates from poor ones
-    distinctness: float = Field(0, ge=0, le=2)  # how far unrelated updates lie apart, and so how well copies show
+    error: float = Field(0, ge=0, le=MAX_CREDIT)  # the standard error of a credit's usefulness
+    gain: float = Field(0, ge=0, le=MAX_CREDIT)  # of a typical update
+    distinctness: float = Field(0, ge=0, le=1)  # how well the round shows which keys share rows
     credits: dict[int, Credit] = Field({})
 
 
@@ -41,6 +46,8 @@ class Standing:
     offered: float = 0.0  # the weight of the rounds in which it was drawn
     weight: float = 0.0  # and of those in which it delivered
     credited: float = 0.0
+    gain: float = 0.0
+    typical_gain: float = 0.0  # in the same rounds
     distinctness: float = 0.0
     copied: float = 0.0
     # Sums of squares and products, over rounds, of the weight, the credit and its error.
@@ -60,25 +67,33 @@ class Standing:
             drawn,
             weight=self.weight + evidence.weight,
             credited=self.credited + credit.usefulness,
+            gain=self.gain + credit.gain,
+            typical_gain=self.typical_gain + evidence.gain,
             distinctness=self.distinctness + evidence.distinctness,
             copied=self.copied + credit.copies,
             weight_squares=self.weight_squares + evidence.weight * evidence.weight,
             products=self.products + evidence.weight * credit.usefulness,
             credit_squares=self.credit_squares + credit.usefulness * credit.usefulness,
-            error_squares=self.error_squares + credit.error * credit.error,
+            error_squares=self.error_squares + evidence.error * evidence.error,
         )
 
     @property
     def usefulness(self) -> float:
-        """The weighted mean over its rounds. With no evidence it is 1, as for a typical seller."""
-        return (self.credited + LEAST_EVIDENCE) / (self.weight + LEAST_EVIDENCE)
+        """The weighted mean of its credits, held within what the steering rows alone clearly show. 1 is typical."""
+        typical = self.typical_gain + CHANCE_GAIN
+        least = math.sqrt(max(self.gain - CHANCE_GAIN, 0) / typical) / EFFORT
+        return min(max(self._mean, least), math.sqrt((self.gain + CHANCE_GAIN) / typical) * EFFORT)
 
     @property
     def stderr(self) -> float:
-        """The standard error of `usefulness`, from the steering rows and from how it has varied between rounds."""
-        mean = self.usefulness
+        """The standard error of `usefulness`, from the witnesses' precision and how it has varied between rounds."""
+        mean = self._mean
         scatter = max(self.credit_squares - 2 * mean * self.products + mean * mean * self.weight_squares, 0)
         return math.sqrt(scatter + self.error_squares) / (self.weight + LEAST_EVIDENCE)
+
+    @property
+    def _mean(self) -> float:
+        return (self.credited + LEAST_EVIDENCE) / (self.weight + LEAST_EVIDENCE)
 
     @property
     def copies(self) -> float:
@@ -94,20 +109,16 @@ class Standing:
 def relative_usefulness(standings: Mapping[int, Standing]) -> dict[int, float]:
     """Each seller's usefulness over that of the typical useful seller. Keys that share rows count as one."""
     own = {seat: max(standing.usefulness, 0) for seat, standing in standings.items()}
-    votes = [min(own[seat], HALF_OF_TYPICAL) / standing.copies for seat, standing in standings.items()]
+    votes = [min(own[seat], FAINT) / standing.copies for seat, standing in standings.items()]
     typical = middle(list(own.values()), votes)
     return {seat: usefulness / typical if typical else 0.0 for seat, usefulness in own.items()}
-
-
-HALF_OF_TYPICAL = 0.5
-FAINT = 0.6
 
 
 def merit(usefulness: float) -> float:
     """What an update of this relative usefulness is worth, where a typical one is worth 1.
 
-    An update's gain is the square of its usefulness. Below FAINT it fades faster, as junk can reach half of that by
-    chance. Above 1 it goes on along the tangent, as longer training raises usefulness much as more rows do.
+    An update's gain is the square of its usefulness. Below FAINT it fades faster, so that junk earns next to
+    nothing. Above 1 it goes on along the tangent, as longer training raises usefulness much as more rows do.
     """
     if usefulness > 1:
         return 2 * usefulness - 1

@@ -8,6 +8,7 @@ from trainer.base.schema import Schema
 from trainer.task.refusal import WORDING, Refusal
 
 UNHELPFUL = "the update was of too little use on the buyer's steering rows"
+UNCREDITED = "no better model has been credited to it."
 Count = Annotated[int, Field(ge=0, lt=2**16)]
 Note = Annotated[str, Field(max_length=250)]
 
@@ -47,7 +48,7 @@ class Statement(Schema):
             return "It delivered no usable update."
         rounds = f"It delivered in {delivered} of {_rounds(self.drawn)}"
         if self.usefulness is None:
-            return f"{rounds}, and its Shapley value is {self.value:.3g}."
+            return f"{rounds}, and " + (f"its Shapley value is {self.value:.3g}." if self.value else UNCREDITED)
         text = f"{rounds}, and its updates were {self.usefulness:.2f} times as useful as a typical seller's."
         if self.copies >= 1.25:
             text += f" They resemble other keys' so much that its pay is divided by {self.copies:.1f}."

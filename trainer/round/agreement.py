@@ -77,11 +77,14 @@ def same_evidence(state: State, mine: Evidence, theirs: Evidence) -> bool:
         return False
     earlier = max((standing.weight for standing in state.standings.values()), default=0)
     weight = mine.weight + earlier / max(state.round, 1) ** 2 + LEAST_EVIDENCE
-    pairs = [(mine.weight, theirs.weight, weight), (mine.distinctness, theirs.distinctness, mine.distinctness)]
+    pairs = [(mine.weight, theirs.weight, weight), (mine.error, theirs.error, max(weight, mine.error))]
+    gain = mine.gain + 1
+    pairs += [(mine.gain, theirs.gain, gain)]
+    pairs += [(mine.distinctness, theirs.distinctness, mine.distinctness)]
     for seat, own in mine.credits.items():
-        other, room = theirs.credits[seat], max(weight, abs(own.usefulness))
-        pairs += [(own.usefulness, other.usefulness, room), (own.error, other.error, max(room, own.error))]
-        pairs += [(own.copies, other.copies, own.copies)]
+        other = theirs.credits[seat]
+        pairs += [(own.usefulness, other.usefulness, max(weight, abs(own.usefulness)))]
+        pairs += [(own.gain, other.gain, max(gain, own.gain)), (own.copies, other.copies, own.copies)]
     return all(abs(own - other) <= EVIDENCE_TOLERANCE * room for own, other, room in pairs)
 
 

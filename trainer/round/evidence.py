@@ -4,54 +4,51 @@ Two witnesses speak for an update: the steering rows, and the other sellers' upd
 Every function here is continuous, so members whose arithmetic differs a little get credits that differ a little.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from trainer.pay.standing import Credit, Evidence, middle
+from trainer.pay.standing import LEAST_EVIDENCE, Credit, Evidence, Standing, middle
 from trainer.round.measurement import Measurement
 
-PEER_PRECISION = 30  # a cosine between two updates is known to about one part in this
-UNRELATED, SAME_ROWS = 0.2, 0.7  # correlations of two updates' own noise: by chance, and for one data set trained twice
+PEER_PRECISION = 50  # a cosine between two updates is known to about one part in this
+UNRELATED, SAME_ROWS = 0.15, 0.65  # correlations of two updates' own noise: by chance, and for the same rows
 ALIKE = 0.05  # directions whose cosine is within this of 1 are as good as equal
+ORDER_NOISE, RELATIVE_NOISE = 1.5, 0.1  # of a slope, from the order of batches: in standard errors, and of its size
+PROVEN = 10  # the weight of evidence from which sellers' past rounds say who is a sound witness
 
 
-def weigh(measured: Measurement, seats: Sequence[int]) -> Evidence:
-    """The evidence of a round whose measured updates came from `seats`."""
-    cost = costs(measured)
-    slopes, errors = measured.slopes / cost, measured.slope_errors / cost
-    hopeful = np.maximum(slopes + errors, 0) + 1e-30  # junk has no say in what is typical
-    cosines = _cosines(measured.products)
-    usual_cosine, kinship = _kinship(cosines, hopeful)
+def weigh(measured: Measurement, earlier: Mapping[int, Standing]) -> Evidence:
+    """The evidence of a round. `earlier` has each seat's standing before it, in the order of the measured updates."""
+    slopes, cosines = measured.slopes, _cosines(measured.products)
+    trust, proven = _trust(slopes, list(earlier.values()))
+    usual_cosine, kinship = _kinship(cosines, trust)
     copies = kinship.sum(1)
-    say = hopeful / copies
+    say = trust / copies  # in what is typical; keys that share rows share a say
 
-    by_rows, rows_precision, clear = _from_rows(slopes, errors, say)
-    agreement = _agreement(cosines, say * (1 - kinship))
-    usual_agreement = max(_mean(agreement, say), 0)
-    by_peers, peers_precision = (clear * PEER_PRECISION**2 * usual_agreement * x for x in (agreement, usual_agreement))
-    discount = _noise_discount(agreement, usual_agreement) * _novelty_discount(measured.novelties, say)
+    gains = slopes.clip(min=0)
+    typical = middle(gains.tolist(), np.sqrt(trust).tolist())  # by the root, so that one giant does not set it
+    rows_weight = max(typical / math.hypot(ORDER_NOISE, RELATIVE_NOISE * typical) - 1, 0) ** 2
+    by_peers, peers_weight, quietness = _from_peers(cosines, kinship, say)
+    believed = max(proven, min(max(typical - 1, 0), 1))  # peers that agree on nothing useful prove nothing
+    weight = rows_weight + believed * peers_weight
+    novelty = np.sqrt(np.minimum((measured.novelties + 1e-3) / (_mean(measured.novelties, say) + 1e-3), 1))
+    credited = quietness * novelty * (rows_weight * slopes / max(typical, 1) + believed * by_peers)
 
     # Where all updates point alike, as from random weights, a poor one does nearly as well as a good one.
-    distinctness = 1 - usual_cosine
-    telling = (distinctness + ALIKE) ** 2
-    usefulness = telling * discount * (by_rows * slopes + by_peers)
-    error = telling * discount * np.hypot(by_rows * errors, np.sqrt(peers_precision))
-    columns = zip(seats, usefulness.tolist(), error.tolist(), (distinctness * copies).tolist(), strict=True)
+    telling, distinctness = (1 - usual_cosine + ALIKE) ** 2, (1 - usual_cosine) ** 4
+    columns = np.column_stack([telling * credited, telling * gains**2, distinctness * copies]).tolist()
     return Evidence(
-        weight=telling * (rows_precision + peers_precision),
+        weight=telling * weight,
+        error=telling * math.sqrt(weight),
+        gain=telling * typical**2,
         distinctness=distinctness,
-        credits={seat: Credit(usefulness=own, error=error, copies=copies) for seat, own, error, copies in columns},
+        credits={
+            seat: Credit(usefulness=usefulness, gain=gain, copies=copied)
+            for seat, (usefulness, gain, copied) in zip(earlier, columns, strict=True)
+        },
     )
-
-
-def costs(measured: Measurement) -> np.ndarray:
-    """What it takes to move along each direction: its change of the outputs and of the weights, in equal parts.
-
-    By the outputs alone, longer training would always look better, and by the weights alone, shorter.
-    """
-    beyond = measured.products.diagonal().clip(min=1e-4)
-    return np.sqrt(measured.curvatures / np.median(measured.curvatures / beyond) + beyond)
 
 
 def _cosines(products: np.ndarray) -> np.ndarray:
@@ -61,39 +58,34 @@ def _cosines(products: np.ndarray) -> np.ndarray:
     return cosines
 
 
-def _kinship(cosines: np.ndarray, say: np.ndarray) -> tuple[float, np.ndarray]:
+def _trust(slopes: np.ndarray, standings: list[Standing]) -> tuple[np.ndarray, float]:
+    """How sound a witness each update is, from 0 to 1, and how far that rests on past rounds rather than this one."""
+    now = np.maximum(slopes + 1, 0)
+    past = np.array([min(max(each.usefulness, 0), 1) ** 2 * (each.weight > LEAST_EVIDENCE) for each in standings])
+    proven = 0.9 * min(max(each.weight for each in standings) / PROVEN, 1) * bool(past.any())
+    return (1 - proven) * now / (now.max() + 1e-9) + proven * past / (past.max() + 1e-9) + 1e-9, proven
+
+
+def _kinship(cosines: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]:
     """The usual cosine of two updates, and for each pair how far it seems to come from the same rows, from 0 to 1."""
-    pairs = np.triu_indices(len(say), 1)
-    usual = min(max(middle(cosines[pairs].tolist(), np.outer(say, say)[pairs].tolist()), 0), 1 - 1e-4)
+    pairs = np.triu_indices(len(trust), 1)
+    usual = min(max(middle(cosines[pairs].tolist(), np.outer(trust, trust)[pairs].tolist()), 0), 1 - 1e-3)
     correlations = (cosines - usual) / (1 - usual)
     return usual, ((correlations - UNRELATED) / (SAME_ROWS - UNRELATED)).clip(0, 1)
 
 
-def _from_rows(slopes: np.ndarray, errors: np.ndarray, say: np.ndarray) -> tuple[float, float, float]:
-    """What a slope is multiplied by, the precision of the slopes, and whether the typical one is above chance (0 to 1).
+def _from_peers(cosines: np.ndarray, kinship: np.ndarray, say: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """Each update's agreement with other data sets', times its precision; that precision; and a factor for noise.
 
-    The noise counts the scatter between sellers, as the order of their batches moves a slope more than the rows do.
+    An update that strays further from the others than they do from each other is noisier, as fewer rows make it.
     """
-    typical, error = max(_mean(slopes, say), 1e-30), _mean(errors, say)
-    scatter = 1.5 * middle(np.abs(slopes - typical).tolist(), say.tolist())  # as a standard deviation
-    precision = max(typical / float(np.hypot(error, scatter)) - 1, 0) ** 2
-    return precision / typical, precision, min(max(typical / error - 1, 0), 1)
-
-
-def _agreement(cosines: np.ndarray, witnesses: np.ndarray) -> np.ndarray:
-    """Each update's mean cosine with those of other data sets. `witnesses` has a row of weights for each update."""
-    return (cosines * witnesses).sum(1) / (witnesses.sum(1) + 1e-3 * witnesses.max() + 1e-300)
-
-
-def _noise_discount(agreement: np.ndarray, usual: float) -> np.ndarray:
-    """An update that strays further from the others than they do from each other is noisier, as from fewer rows."""
-    own_variance = np.maximum(1 + usual - 2 * agreement, 1 - usual)
-    return np.sqrt((1 - usual + ALIKE) / (own_variance + ALIKE))
-
-
-def _novelty_discount(novelties: np.ndarray, say: np.ndarray) -> np.ndarray:
-    """An update that mostly repeats or undoes what the model has learnt, as replays and wrong labels do."""
-    return np.sqrt(np.minimum((novelties + 1e-3) / (_mean(novelties, say) + 1e-3), 1))
+    witnesses = say * (1 - kinship)
+    agreement = (cosines * witnesses).sum(1) / (witnesses.sum(1) + 1e-3 * say.sum())
+    usual = max(_mean(agreement, say), 0)
+    data_sets = say.sum() ** 2 / (say @ kinship @ say)
+    scale = PEER_PRECISION**2 * usual * min(max(data_sets - 2, 0.02), 1)  # two cannot tell which of them strays
+    own_noise = np.maximum(1 + usual - 2 * agreement, 1 - usual)
+    return scale * agreement, scale * usual, np.sqrt((1 - usual + ALIKE) / (own_noise + ALIKE))
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 Every update is first scaled to one length, so nothing here can depend on its own, or on the rows that it claims.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,9 +28,10 @@ class Measurement:
     nudge: float  # the length at which the directions were tried
     lengths: np.ndarray  # of the updates as they were sent
     products: np.ndarray  # of the unit directions with each other, without their parts along the earlier steps
-    slopes: np.ndarray  # how fast the loss falls along each direction, once the unpaid moves have been made
-    slope_errors: np.ndarray  # from the choice of rows
-    downhill: np.ndarray  # the slope in standard errors, with the unpaid moves or without, whichever is higher
+    # How fast the loss falls along each direction, in standard errors over the rows. Half the square of that is about
+    # what the best step along it would gain, summed over the rows.
+    slopes: np.ndarray  # once the unpaid moves have been made
+    raw_slopes: np.ndarray  # from the model as it is
     curvatures: np.ndarray  # of the loss along each direction
     novelties: np.ndarray  # the part of that curvature which no unpaid move could have caused
 
@@ -54,11 +56,11 @@ def measure(
     descents, basis = (loss.descent(calibrated), loss.descent(start)), _unpaid_basis(loss, calibrated, unpaid)
 
     def figures(change: Tensor) -> list[float]:
-        (slope, error), (raw_slope, raw_error) = (_mean_and_error((change * each).sum(1)) for each in descents)
+        slopes = (_in_standard_errors((change * each).sum(1)) for each in descents)
         curvature = loss.curved(calibrated, change).square().sum().item() + 1e-30
         rest = _centred(loss, calibrated, change)
         novel = max(rest.square().sum().item() - (basis @ rest).square().sum().item(), 0)
-        return [slope, error, max(slope / error, raw_slope / raw_error), curvature / len(start), novel / curvature]
+        return [*slopes, curvature / len(start), novel / curvature]
 
     columns = np.array([figures(change) for change in changes]).T
     return Measurement(nudge, lengths[:count], _beyond(products / lengths / lengths[:, None], count), *columns)
@@ -69,8 +71,10 @@ def _finite(outputs: Tensor) -> Tensor:
     return outputs.nan_to_num(LARGEST_OUTPUT).clamp_(-LARGEST_OUTPUT, LARGEST_OUTPUT)
 
 
-def _mean_and_error(rows: Tensor) -> tuple[float, float]:
-    return rows.mean().item(), rows.std().item() / len(rows) ** 0.5 + 1e-30
+def _in_standard_errors(rows: Tensor) -> float:
+    """The rows' mean over its standard error. It stays finite where all rows gain alike."""
+    mean = rows.mean().item()
+    return mean * len(rows) ** 0.5 / (math.hypot(rows.std().item(), mean / 100) + 1e-30)
 
 
 def _centred(loss: SteeringLoss, outputs: Tensor, change: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from trainer.base.tensors import Weights
 from trainer.pay.standing import Evidence, Standing, merit, relative_usefulness
 from trainer.round.averaging import gram, stepped
-from trainer.round.evidence import costs, weigh
+from trainer.round.evidence import weigh
 from trainer.round.measurement import Measurement, measure
 from trainer.round.probe import Probe
 from trainer.round.state import State
@@ -38,9 +38,10 @@ def steer(state: State, updates: Mapping[int, Update], seed: int) -> tuple[Evide
     probe, loss = Probe(state.current, rows.x, scorer.device), SteeringLoss(state.spec, rows)
     deltas, earlier = [updates[seat].delta for seat in seats], state.earlier_steps()
     measured = measure(state.current, deltas, earlier, probe, loss, scorer.scheduler)
-    evidence = weigh(measured, seats)
-    standings = {seat: state.standings.get(seat, Standing()).after(evidence, seat, None, used=False) for seat in seats}
-    direction = _direction(state, updates, measured, standings)
+    before = {seat: state.standings.get(seat, Standing()) for seat in seats}
+    evidence = weigh(measured, before)
+    standings = {seat: standing.after(evidence, seat, None, used=False) for seat, standing in before.items()}
+    direction = _direction(state, updates, measured, dict(zip(seats, _parts(measured, standings), strict=True)))
     if not direction.updates:
         return evidence, direction
     return evidence, _search(state, updates, direction, earlier[:1], probe, loss)
@@ -52,18 +53,29 @@ def _sample(state: State, sellers: int, seed: int) -> np.ndarray:
     return np.sort(steering[np.argsort(np.random.PCG64(seed).random_raw(len(steering)), kind="stable")[:count]])
 
 
-def _direction(
-    state: State, updates: Mapping[int, Update], measured: Measurement, standings: Mapping[int, Standing]
-) -> Step:
-    """A step whose terms add up to the nudge's length. Each seller's part is its merit so far."""
-    merits = [merit(usefulness) / standings[seat].copies for seat, usefulness in relative_usefulness(standings).items()]
-    parts = np.array(merits) * (2 - 2 * measured.downhill / CLEARLY_UPHILL).clip(0, 1)
-    parts = np.maximum(parts - LEAST_PART * parts.max(), 0)
-    if not parts.any():
+def _parts(measured: Measurement, standings: Mapping[int, Standing]) -> np.ndarray:
+    """Each update's part of the step: its seller's merit so far, plus what it clearly offers now, unless it harms."""
+    so_far = np.array([merit(usefulness) for usefulness in relative_usefulness(standings).values()])
+    clear = (measured.slopes - 2).clip(min=0) ** 2 * measured.novelties
+    now = clear / (clear.mean() + 1)
+    # Early rounds can take honest sellers for copies. That must not hand the model to the odd one out.
+    copies = [(each.copied + 0.5) / (each.distinctness + 0.5) for each in standings.values()]
+    parts = (so_far + now) / copies
+    parts *= (2 - 2 * np.maximum(measured.slopes, measured.raw_slopes) / CLEARLY_UPHILL).clip(0, 1)
+    return np.maximum(parts - LEAST_PART * parts.max(), 0)
+
+
+def _direction(state: State, updates: Mapping[int, Update], measured: Measurement, parts: Mapping[int, float]) -> Step:
+    """A step whose terms add up to the nudge's length.
+
+    A term is shorter where the outputs are more sensitive to it, so that no update can swamp the others that way.
+    """
+    if not any(parts.values()):
         return Step()
-    sizes = parts / costs(measured)
+    sensitivities = measured.curvatures / np.median(measured.curvatures)
+    sizes = np.array([*parts.values()]) / np.sqrt(1 + sensitivities)
     sizes *= measured.nudge / sizes.sum()
-    columns = zip(standings, sizes.tolist(), measured.lengths.tolist(), strict=True)
+    columns = zip(parts, sizes.tolist(), measured.lengths.tolist(), strict=True)
     terms = {seat: Term(size=size, length=length) for seat, size, length in columns if size}
 
     largest, _, *rest = [*sorted(sizes.tolist(), reverse=True), 0]

@@ -61,7 +61,7 @@ class ValidationBundle:
     def of(cls, checkpoint: Checkpoint, validation: Examples) -> Self:
         """Cut the rows in two, and train the buyer's own models on the steering half."""
         _check_size(checkpoint.spec, len(validation))
-        steers = _steering_half(validation, checkpoint.spec.recipe.classifies)
+        steers = _steering_half(checkpoint, validation)
         steering, pricing = np.flatnonzero(steers), np.flatnonzero(~steers)
         own_models = _train_alone(checkpoint, validation.take(steering))
         return cls(checkpoint.spec, checkpoint, validation, steering, pricing, own_models)
@@ -103,14 +103,19 @@ def _check_size(spec: Spec, rows: int) -> None:
         raise InputError(f"scoring this model on {rows:,} rows costs too much; validate on {most:,} at most")
 
 
-def _steering_half(rows: Examples, classifies: bool) -> np.ndarray:
-    """A mask of every other block of time, or else of a random half of each class."""
+def _steering_half(start: Checkpoint, rows: Examples) -> np.ndarray:
+    """A mask of every other block of time, or else of every other row in an order that makes the halves alike.
+
+    That order is by class and by whether the starting model is right, or by the target, and otherwise random.
+    """
     if rows.times is not None:
-        order, run = np.argsort(rows.times, kind="stable"), math.ceil(len(rows) / TIME_BLOCKS)
-    else:
-        order, run = np.random.default_rng(0).permutation(len(rows)), 1
-        order = order[np.argsort(rows.y[order], kind="stable")] if classifies else order
-    return np.argsort(order) // run % 2 == 0
+        return np.argsort(np.argsort(rows.times, kind="stable")) // math.ceil(len(rows) / TIME_BLOCKS) % 2 == 0
+    keys = [np.random.default_rng(0).permutation(len(rows)), rows.y]
+    if start.spec.recipe.classifies:
+        module, batches = start.module(), torch.from_numpy(rows.x).split(start.spec.training.batch_size)
+        with torch.inference_mode():
+            keys.insert(1, torch.cat([module(batch).argmax(1) for batch in batches]).numpy() == rows.y)
+    return np.argsort(np.lexsort(keys)) % 2 == 0
 
 
 def _train_alone(start: Checkpoint, rows: Examples) -> tuple[Weights, ...]:

@@ -23,7 +23,7 @@ from trainer.task.task_file import TaskFile
 MOST_COMMON_FOR_ACCURACY = 0.8  # past this share of one class, accuracy hardly moves
 NOISE_MARGIN = 1.1  # a drafted least gain is at least this many times the score's noise
 TARGET_GAINS, TARGET_ROOM = 3, 0.25  # a target is at least so many least gains, and such a part of the error, away
-MOST_ROOM = 0.5  # of the error; past this, a least gain in accuracy is out of reach
+MOST_ROOM = 0.7  # of the error; past this, a least gain in accuracy is out of reach
 SHOWN = {
     "data": ("scaling",),
     "model": ("architecture",),

@@ -60,9 +60,10 @@ def test_the_market_counts_filters_and_pages_its_tasks(script, url, first):
     running, cancelled, failing = script.offer(first), script.offer(first), script.offer(first, enrol_time=300)
     script.open(running, strangers(3))
     script.close(cancelled)
-    assert "all tasks 24 enrolling 22 running 1 to close 0 settled 0 cancelled 1" in words(url)
+    # On a busy machine, a page shows the earlier counts until the new ones are ready.
+    script.until(lambda: "all tasks 24 enrolling 22 running 1 to close 0 settled 0 cancelled 1" in words(url))
     script.skip(301)
-    assert "all tasks 24 enrolling 21 running 1 to close 1 settled 0 cancelled 1" in words(url)
+    script.until(lambda: "all tasks 24 enrolling 21 running 1 to close 1 settled 0 cancelled 1" in words(url))
     assert listed(f"{url}/?state=enrolling") + listed(f"{url}/?state=enrolling&page=99") == enrolling[::-1]
     assert [listed(f"{url}/?state={state}") for state in ("running", "to close", "cancelled")] == [
         [running],

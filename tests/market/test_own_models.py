@@ -26,15 +26,15 @@ def trade(anvil, mnist, tmp_path_factory):
         yield opened
 
 
-# Each run has fresh keys, and so other batches. The LSTM needs more epochs to clear the bar whatever they are.
+# Each run has fresh keys, and so other batches. With these epochs, sellers beat the buyer's own training in any run.
 @pytest.mark.parametrize(
-    ("build", "own", "epochs"), [("residual_cnn", user_models.ResidualCNN, 1), ("lstm", user_models.RowLSTM, 6)]
+    ("build", "own", "epochs"), [("residual_cnn", user_models.ResidualCNN, 3), ("lstm", user_models.RowLSTM, 6)]
 )
 def test_a_users_model_is_trained_and_loads_into_its_own_class(trade, build, own, epochs):
     model = f"{user_models.__file__}:{build}"
-    trade.run("task", "init", "--data", "validation.npz", "--model", model, "--sellers", 3, "--rounds", 2, "--force")
+    trade.run("task", "init", "--data", "validation.npz", "--model", model, "--sellers", 3, "--rounds", 3, "--force")
     document = tomlkit.parse((trade.folder / "task.toml").read_text())
-    document["training"]["epochs"] = epochs
+    document["training"]["epochs"], document["market"]["target"] = epochs, 0.99  # the baseline moves with the epochs
     (trade.folder / "task.toml").write_text(tomlkit.dumps(document))
     task = trade.finish(trade.publish("task.toml"))
     fetched = trade.run("task", "fetch", task.id, "--onnx", "model.onnx", "--force", "--account", "buyer", "--json")
@@ -44,7 +44,7 @@ def test_a_users_model_is_trained_and_loads_into_its_own_class(trade, build, own
     with np.load(trade.folder / "validation.npz") as rows, torch.no_grad():
         x, y = (rows["x"] / np.float32(255))[:, None], rows["y"]
         outputs = mine(torch.from_numpy(x)).numpy()
-    assert task.earned and fetched["score"] > 0.3
+    assert task.earned and fetched["score"] > 0.7
     pricing = ValidationBundle.from_file(trade.folder / "task.toml").pricing
     assert (outputs.argmax(1) == y)[pricing].mean() == pytest.approx(fetched["score"], abs=0.003)
     session = onnxruntime.InferenceSession(trade.folder / "model.onnx")

@@ -18,6 +18,7 @@ from trainer.higas.participants import find_companies
 from trainer.pay.rule import ALL_POINTS
 from trainer.round import transitions as rules
 from trainer.round.agreement import Objection, objection
+from trainer.round.verdict import Step
 from trainer.task.spec import RuleChoice, Spec
 from trainer.task.update import Update
 from trainer.workflows import simulation
@@ -44,11 +45,12 @@ def honest(heat):
     return federate(*heat)
 
 
-def test_a_real_site_with_little_history_gains_and_one_that_does_not_is_told_so(honest):
+def test_a_real_site_with_little_history_gains_and_one_that_does_not_is_told_so(heat, honest):
     *_, verdict = honest
     little = details(verdict).figures[1]
     assert little.rows < 72 and little.together.wape < 0.85 * little.alone.wape
     assert told(measured(little)).startswith("gains by joining")
+    *_, verdict = federate(*heat, rounds=2)  # later, the joint model helps even the sites with a whole winter
     worst = max(details(verdict).figures.values(), key=lambda figures: figures.together.wape / figures.alone.wape)
     assert worst.rows > 1000 and told(measured(worst)).startswith("does not clearly gain")
 
@@ -151,6 +153,13 @@ def test_a_member_endorses_no_other_figures_rewards_or_points(first_round):
         held = verdict.details[name]
         lies.append(verdict.changed(details=verdict.details | {name: held | {"0": held["1"]}}))
     assert [objection(state, updates, verdict, lie) for lie in lies] == [Objection.AWARD] * 3
+
+
+def test_a_company_whose_update_is_not_in_the_step_still_has_its_figures_published(first_round):
+    state, updates, verdict = first_round
+    others = {seat: term for seat, term in verdict.step.updates.items() if seat}
+    without = rules.reward(state, updates, verdict.changed(step=Step(updates=others)), 0)
+    assert without.details["figures"]["0"] == updates[0].figures
 
 
 def test_an_unearned_pool_goes_on_chain_as_points_for_nobody(first_round):

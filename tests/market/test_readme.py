@@ -35,7 +35,7 @@ def test_the_walk_through(tmp_path):
             said[" ".join(line.split()[1:3])] = done.stdout
         assert not devnet.status()["running"]
     assert "settled" in said["task watch"] and "seller-3" in said["report payouts"]
-    assert float(said["task fetch"].split()[-1].rstrip(".")) > 0.9
+    assert float(re.search(r"accuracy (\d\.\d+)", said["task fetch"])[1]) > 0.9
     assert load_file(tmp_path / "model.safetensors")
 
 

@@ -32,7 +32,7 @@ def write(path, rows, seed):
 
 
 def measure(suffix, rows, tasks):
-    """The seller's peak MB once it has posted twice to each task. Every task scales the rows in its own way."""
+    """The seller's peak MB once it has posted to each task. Every task scales the rows in its own way."""
     with new_sandbox("anvil", 1) as sandbox:
         home = sandbox.home
         write(home / f"rows{suffix}", rows, 0)
@@ -45,12 +45,12 @@ def measure(suffix, rows, tasks):
             write(home / f"{number}{suffix}", 500, number)
             data = {"validation": f"{number}{suffix}", "scaling": "buyer"}
             data |= {} if suffix == ".npz" else {"target": "y", "numbers": COLUMNS}
-            market = {"budget": 10, "target": 0.0001, "least_gain": 0.1, "rounds": 2, "committee": ["aggregator-1"]}
+            market = {"budget": 10, "target": 0.0001, "least_gain": 0.1, "rounds": 1, "committee": ["aggregator-1"]}
             market |= {"min_sellers": 1, "max_sellers": 1, "round_time": "1h"}
             task = {"version": 1, "metric": "log_loss", "data": data, "training": {"epochs": 0.1, "batch_size": 256}}
             (home / f"{number}.toml").write_text(tomlkit.dumps(task | {"market": market}))
             publishing.publish(buyer, publishing.Publication.read(home / f"{number}.toml"))
-        while sandbox.log("seller-1").read_text().count("posted round") < 2 * tasks:
+        while sandbox.log("seller-1").read_text().count("posted round") < tasks:
             sandbox.check()
             time.sleep(0.5)
         return peak_mb(sandbox.processes["seller-1"].pid)

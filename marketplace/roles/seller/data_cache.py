@@ -1,5 +1,6 @@
 """A seller's rows in memory, shared by all its tasks."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -136,10 +137,17 @@ class DataCache:
                 self._changed.notify_all()
 
     def _read(self, source: Source, version: Hashable, read: Callable[[], T]) -> T:
+        _return_freed_memory()
         result = self._threads.submit(read).result()
         if file_version(source) != version:
             raise Unavailable(f"{source.path} changed while it was read; it will be read again")
         return result
+
+
+def _return_freed_memory() -> None:
+    """Have glibc give back what it keeps for each thread that has trained, which adds up over a seller's tasks."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def file_version(source: Source) -> Hashable:

@@ -16,9 +16,11 @@ import numpy as np
 import scenarios
 import torch
 
-from trainer.data.examples import Examples
+from trainer import data, models
 from trainer.round.transitions import advance, decide
 from trainer.task.bundle import ValidationBundle
+from trainer.task.checkpoint import Checkpoint
+from trainer.task.task_file import TaskFile
 from trainer.workflows.simulation import honest, opened
 
 CASES = {  # sellers, rows of each, validation rows, the MLP's hidden layers
@@ -30,8 +32,13 @@ CASES = {  # sellers, rows of each, validation rows, the MLP's hidden layers
 def opened_case(folder, case):
     """The state before the first round, and each seller's rows."""
     count, each, validation, hidden = CASES[case]
-    model, own_rows, rows = scenarios.mnist_parts(folder, model={"hidden": hidden})
-    bundle = ValidationBundle.of(model, Examples(own_rows.x[:validation].copy(), own_rows.y[:validation]))
+    written = {"version": 2, "metric": "accuracy", "data": {"validation": "mnist/t10k-images-idx3-ubyte.gz"}}
+    task = TaskFile.parse(written | {"model": {"hidden": hidden}}, "the MNIST task")
+    recipe, statistics, own_rows = data.fit(task.data, folder)
+    graph, weights = models.create(task.model, recipe, folder)
+    model = Checkpoint(task.spec(recipe, graph, "the MNIST task"), statistics, weights)
+    bundle = ValidationBundle.of(model, own_rows.take(np.arange(validation)))
+    rows = scenarios.rows_of(bundle, folder / "mnist/train-images-idx3-ubyte.gz")
     return opened(bundle), scenarios.by_ratio(rows, [1] * count, np.random.default_rng(0), count * each)
 
 

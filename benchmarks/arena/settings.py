@@ -174,7 +174,7 @@ SETTINGS = {
     "beijing": Setting(beijing, 10_000),
     "rare-failures": Setting(rare_failures, 1000),
     "three-sellers": Setting(mnist(), 1000, sellers=3),
-    "fifty-sellers": Setting(mnist(), 600, sellers=50),
+    "fifty-sellers": Setting(mnist(), 600, sellers=50, rounds=3),
     "full-size": Setting(mnist(halved=False, validation=5000), 2000),
     "hospitals": Setting(hospitals, 135, sellers=4, held_out=True),
     "four-of-twelve": Setting(mnist(), 1000, sellers=12, per_round=4, rounds=6, held_out=True),

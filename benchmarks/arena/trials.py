@@ -65,7 +65,7 @@ class Arena:
         states = [state for state, _ in play(self.start, sellers, setting.rounds, self.seed, setting.per_round)]
 
         def column(state, name):
-            return np.array([getattr(state.statements.get(seat), name, 0) or 0 for seat in range(len(sellers))])
+            return np.array([getattr(state.statements.get(seat), name, 0) or 0.0 for seat in range(len(sellers))])
 
         first, last = states[0], states[-1]
         shares, errors = column(last, "share"), column(last, "share_stderr")

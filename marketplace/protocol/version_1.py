@@ -20,7 +20,7 @@ def migrated_verdict(old: dict[str, Any]) -> dict[str, Any]:
     }
     details = {name: old[name] for name in ("figures", "rewards") if old.get(name)}
     return known | {
-        "step": {"updates": terms, "statistics": terms},
+        "step": {"updates": terms, "averages_statistics": True},
         "refusals": dict.fromkeys(refusals, Refusal.UNREADABLE),
         "notes": findings | refusals,
         "statements": statements,

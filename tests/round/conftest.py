@@ -14,7 +14,7 @@ def digits(mnist, tmp_path_factory):
     read = read_arrays(Source(path=mnist / "t10k-images-idx3-ubyte"))
     order = np.random.default_rng(0).permutation(len(read.x))
     x, y = read.x[order, ::2, ::2], read.y[order]
-    return Task.saved(tmp_path_factory.mktemp("digits"), x, y, 1000, 600, 'metric = "accuracy"', "hidden = [24]")
+    return Task.saved(tmp_path_factory.mktemp("digits"), x, y, 2000, 600, 'metric = "accuracy"', "hidden = [24]")
 
 
 @pytest.fixture(scope="session")
@@ -28,9 +28,17 @@ def slopes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cheats():
-    """The cheating sellers of benchmarks/cheaters.py."""
+    """The cheating sellers of the arena."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+        patch.syspath_prepend(Path(__file__).parents[2] / "benchmarks/arena")
         import cheats
 
     return cheats
+
+
+@pytest.fixture(scope="session")
+def batch_norm(digits, tmp_path_factory):
+    rows = [np.load(digits.folder / f"{seat}.npz") for seat in range(3)]
+    x, y = (np.concatenate([each[name] for each in rows]) for name in "xy")
+    model = f"architecture = '{Path(__file__).parents[2] / 'benchmarks/arena/batch_norm_cnn.py'}:build'"
+    return Task.saved(tmp_path_factory.mktemp("norm"), x, y, 400, 100, 'metric = "accuracy"', model)

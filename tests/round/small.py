@@ -1,6 +1,6 @@
 """Tasks that are small enough to play many times."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from trainer import data
 from trainer.data.source import Source
 from trainer.task.bundle import ValidationBundle
 from trainer.task.update import Update
-from trainer.workflows.simulation import honest, opened, play
+from trainer.workflows.simulation import honest, opened, paid_by, play
 
 SELLERS = 12
 
@@ -25,33 +25,32 @@ class Task:
         for seat in range(SELLERS):
             rows = slice(validation + seat * each, validation + (seat + 1) * each)
             np.savez(folder / f"{seat}.npz", x=x[rows], y=y[rows])
-        text = f'version = 1\n{top}\nmin_samples = 10\n[data]\nvalidation = "validation.npz"\n[model]\n{model}\n'
+        text = f'version = 2\n{top}\nmin_samples = 10\n[data]\nvalidation = "validation.npz"\n[model]\n{model}\n'
         (folder / "task.toml").write_text(text)
         return cls(folder)
 
     @cached_property
-    def job(self):
+    def bundle(self):
         return ValidationBundle.from_file(self.folder / "task.toml")
 
     @cached_property
     def rows(self):
-        recipe, statistics = self.job.spec.recipe, self.job.checkpoint.statistics
+        recipe, statistics = self.bundle.spec.recipe, self.bundle.checkpoint.statistics
         return [data.load(Source(path=self.folder / f"{seat}.npz"), recipe, statistics) for seat in range(SELLERS)]
 
     def sellers(self, count):
         return [honest(rows) for rows in self.rows[:count]]
 
-    def state(self, **valuation):
-        spec = self.job.spec.model_copy(update={"valuation": self.job.spec.valuation.model_copy(update=valuation)})
-        return opened(ValidationBundle(spec, replace(self.job.checkpoint, spec=spec), self.job.validation))
+    def state(self, method="aumann-shapley"):
+        return paid_by(opened(self.bundle), method)
 
     def updates(self, state, count):
         return {
             seat: seller(state.current, 100 * state.round + seat) for seat, seller in enumerate(self.sellers(count))
         }
 
-    def after(self, sellers, rounds=3, per_round=None, **valuation):
-        return list(play(self.state(**valuation), sellers, rounds, per_round=per_round))[-1][0]
+    def after(self, sellers, rounds=3, per_round=None, method="aumann-shapley"):
+        return list(play(self.state(method), sellers, rounds, per_round=per_round))[-1][0]
 
 
 def times(update, factor):

@@ -2,144 +2,150 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from trainer.round.points import apportion
 
 from tests.round.small import times
-from trainer.round import guards
-from trainer.round.averaging import norm
-from trainer.round.transitions import advance, agrees, appraise, decide, opening, reward, start
-from trainer.round.verdict import Finding
-from trainer.workflows.simulation import opened
+from trainer.pay.rule import Value
+from trainer.round.agreement import Objection, objection
+from trainer.round.awarding import awarded, round_for_rule
+from trainer.round.transitions import advance, appraise, decide, opening, reward, start
+from trainer.round.verdict import Term
+from trainer.task.refusal import Refusal
 
-SEED, REFUSED = 7, {6: "it posted nothing"}
+SEED, REFUSED = 7, {6: Refusal.ABSENT}
 
 
-@pytest.fixture(scope="module")
-def second_round(digits):
-    state = digits.after(digits.sellers(5), rounds=1)
+def second_round(digits, method):
+    state = digits.after(digits.sellers(5), rounds=1, method=method)
     updates = digits.updates(state, 6)
-    updates |= {4: times(updates[4], 10), 5: times(updates[5], 0)}
+    updates |= {4: times(updates[4], -1), 5: times(updates[5], 0)}
     return state, updates, decide(state, updates, SEED, refused=REFUSED)
 
 
-def objection(state, updates, theirs, refused=REFUSED):
-    return agrees(state, decide(state, updates, SEED, proposed=theirs, refused=refused), theirs)
+@pytest.fixture(scope="module")
+def default_round(digits):
+    return second_round(digits, "aumann-shapley")
 
 
-def edited(verdict, **changes):
-    return verdict.model_copy(update=changes)
+def endorsing(state, updates, theirs, refused=REFUSED):
+    return objection(state, updates, decide(state, updates, SEED, proposed=theirs, refused=refused), theirs)
+
+
+def edited(record, **changes):
+    return record.model_copy(update=changes)
 
 
 def stated(verdict, seat, **changes):
     return edited(verdict, statements=verdict.statements | {seat: edited(verdict.statements[seat], **changes)})
 
 
-def revalued(state, verdict, factors):
-    """A careful lie: the points and shares follow from the false values."""
-    for seat, factor in factors.items():
-        verdict = stated(verdict, seat, value=verdict.statements[seat].value * factor)
-    return apportion(state, verdict, verdict.statements)
+def credited(verdict, seat, name, factor):
+    credits, own = verdict.evidence.credits, verdict.evidence.credits[seat]
+    credits = credits | {seat: edited(own, **{name: getattr(own, name) * factor})}
+    return edited(verdict, evidence=edited(verdict.evidence, credits=credits))
+
+
+def with_term(verdict, seat, term):
+    return edited(verdict, step=edited(verdict.step, updates=verdict.step.updates | {seat: term}))
+
+
+def resized(verdict, seat, name, factor):
+    term = verdict.step.updates[seat]
+    return with_term(verdict, seat, edited(term, **{name: getattr(term, name) * factor}))
 
 
 LIES = {
-    "a higher score": (lambda s, v: edited(v, score=v.score + 0.005, best_score=v.score + 0.005), "score"),
-    "a higher best": (lambda s, v: edited(v, best_score=v.score + 0.001), "best score"),
-    "no gain": (lambda s, v: edited(v, improved=False, best_score=s.best_score), "best"),
-    "a larger weight": (lambda s, v: edited(v, coefficients=v.coefficients | {0: v.coefficients[0] + 999}), "coeff"),
-    "a dropped update used": (lambda s, v: edited(v, coefficients=v.coefficients | {5: 1}), "coefficients"),
-    "a false charge": (lambda s, v: edited(v, findings=v.findings | {0: (Finding.HARMFUL,)}), "drops"),
-    "a hidden clip": (lambda s, v: edited(v, findings=v.findings | {4: ()}), "drops"),
-    "a false refusal": (lambda s, v: edited(v, refusals=v.refusals | {0: "unreadable"}), "refuses"),
-    "one more point": (lambda s, v: edited(v, points=v.points | {0: v.points[0] + 1}), "points"),
-    "points for a stranger": (lambda s, v: edited(v, points=v.points | {9: 1}), "points"),
-    "no points": (lambda s, v: edited(v, points={}), "points"),
-    "a higher value": (lambda s, v: revalued(s, v, {0: 1.03}), "values"),
-    "a little from each": (lambda s, v: revalued(s, v, dict.fromkeys(range(1, 5), 0.992)), "values"),
-    "a false error": (lambda s, v: stated(v, 0, stderr=0.1), "values"),
-    "a false share": (lambda s, v: stated(v, 0, share=0.5), "statements"),
-    "a false reason": (lambda s, v: stated(v, 0, reasons=("cheated",)), "statements"),
-    "a missing statement": (lambda s, v: edited(v, statements={0: v.statements[0]}), "values"),
+    "a higher score": (lambda v: edited(v, score=v.score + 0.005, best_score=v.score + 0.005), Objection.SCORE),
+    "a lower loss": (lambda v: edited(v, loss=v.loss * 0.999), Objection.SCORE),
+    "no loss": (lambda v: edited(v, loss=None), Objection.SCORE),
+    "a higher best": (lambda v: edited(v, best_score=v.score + 0.001), Objection.BEST),
+    "no gain": (lambda v: edited(v, improved=False), Objection.BEST),
+    "a larger term": (lambda v: resized(v, 0, "size", 1.1), Objection.STEP),
+    "a false length": (lambda v: resized(v, 0, "length", 0.5), Objection.STEP),
+    "a harmful update used": (lambda v: with_term(v, 4, Term(size=1e-9, length=1e-12)), Objection.STEP),
+    "statistics averaged": (lambda v: edited(v, step=edited(v.step, averages_statistics=True)), Objection.STEP),
+    "more useful": (lambda v: credited(v, 0, "usefulness", 1.01), Objection.EVIDENCE),
+    "more gain": (lambda v: credited(v, 0, "gain", 1.005), Objection.EVIDENCE),
+    "a false charge of copying": (lambda v: credited(v, 0, "copies", 1.005), Objection.EVIDENCE),
+    "a heavier round": (lambda v: edited(v, evidence=edited(v.evidence, weight=1e6)), Objection.EVIDENCE),
+    "a false refusal": (lambda v: edited(v, refusals=v.refusals | {0: Refusal.UNREADABLE}), Objection.REFUSALS),
+    "a sentence": (lambda v: edited(v, notes={0: "cheated"}), Objection.REFUSALS),
+    "one more point": (lambda v: edited(v, points=v.points | {0: v.points[0] + 1}), Objection.AWARD),
+    "points for a stranger": (lambda v: edited(v, points=v.points | {9: 1}), Objection.AWARD),
+    "points withheld": (lambda v: edited(v, withheld=1000), Objection.AWARD),
+    "a higher value": (lambda v: stated(v, 0, value=v.statements[0].value * 1.000001), Objection.AWARD),
+    "a false share": (lambda v: stated(v, 0, share=0.5), Objection.AWARD),
+    "a false reason": (lambda v: stated(v, 0, notes=("cheated",)), Objection.AWARD),
+    "a missing statement": (lambda v: edited(v, statements={0: v.statements[0]}), Objection.AWARD),
 }
 
 
 @pytest.mark.parametrize("lie", LIES)
-def test_a_lying_proposer_is_caught(second_round, lie):
-    state, updates, truth = second_round
-    forge, subject = LIES[lie]
-    assert agrees(state, truth, truth) is None
-    assert agrees(state, truth, forge(state, truth))
-    assert subject in objection(state, updates, forge(state, truth))
+def test_a_lying_proposer_is_caught(default_round, lie):
+    state, updates, truth = default_round
+    forge, part = LIES[lie]
+    assert objection(state, updates, truth, truth) is None
+    assert objection(state, updates, truth, forge(truth)) == endorsing(state, updates, forge(truth)) == part
+
+
+@pytest.mark.parametrize("factors", [{0: 1.03}, dict.fromkeys(range(4), 0.992)])
+def test_false_sampled_values_are_caught_though_the_points_follow_from_them(digits, factors):
+    state, updates, truth = second_round(digits, "afs")
+    values = {seat: Value(each.value * factors.get(seat, 1), each.stderr) for seat, each in truth.values.items()}
+    lie = awarded(state, round_for_rule(state, updates, truth), truth, values)
+    assert endorsing(state, updates, lie) == Objection.VALUES
 
 
 def test_a_false_opening_is_caught_and_a_near_one_fixes_the_baseline(slopes):
-    state = start(slopes.job)
+    state = start(slopes.bundle)
     mine = opening(state)
-    assert "baseline" in agrees(state, mine, edited(mine, best_score=mine.best_score * 1.01))
-    assert "before any" in agrees(state, mine, edited(mine, points={0: 1}))
+    assert objection(state, {}, mine, edited(mine, best_score=mine.best_score * 1.01)) == Objection.BASELINE
+    assert objection(state, {}, mine, edited(mine, points={0: 1})) == Objection.AWARD
     near = edited(mine, best_score=mine.best_score * (1 + 1e-5))
-    assert agrees(state, mine, near) is None
+    assert objection(state, {}, mine, near) is None
     assert advance(state, {}, near).baseline == near.best_score
 
 
 @pytest.mark.parametrize("name", ["digits", "slopes"])
-@pytest.mark.parametrize("method", ["afs", "tmc", "multi-cal"])
+@pytest.mark.parametrize("method", ["aumann-shapley", "afs", "tmc", "multi-cal"])
 def test_members_whose_arithmetic_differs_agree_and_hold_the_same_model(name, method, request):
     task = request.getfixturevalue(name)
-    one = task.state(method=method, tolerance=0.02)
-    x = task.job.validation.x.copy()
-    x[64:] *= 1 + 1e-5 * np.random.default_rng(0).standard_normal(x[64:].shape, np.float32)  # the first key the sketch
-    other = opened(replace(one.scorer.job, validation=replace(task.job.validation, x=x)))
-    other = replace(other, baseline=one.baseline, best_score=one.best_score)
-    for _ in range(2):
+    one, rows = task.state(method), task.bundle.validation
+    x = rows.x * (1 + 1e-6 * np.random.default_rng(0).standard_normal(rows.x.shape, np.float32))
+    other = replace(one, scorer=replace(one.scorer, bundle=replace(task.bundle, validation=replace(rows, x=x))))
+    for _ in range(3):
         updates = task.updates(one, 8 if method == "afs" else 4)
         theirs = decide(one, updates, SEED)
-        assert objection(other, updates, theirs, {}) is None
+        assert decide(other, updates, SEED) != theirs and endorsing(other, updates, theirs, {}) is None
         one, other = advance(one, updates, theirs), advance(other, updates, theirs)
-        assert one.current.dumps() == other.current.dumps() and one.points
+        assert one.current.dumps() == other.current.dumps() and one.award.points
 
 
-def test_a_guard_on_its_threshold_follows_the_proposer(digits, monkeypatch):
-    state = digits.state()
-    updates = digits.updates(state, 5)
-    usual = sorted(norm(updates[seat].delta) for seat in range(4))[2]
-    updates[4] = times(updates[4], 2 * usual / norm(updates[4].delta))
-
-    def machine(error):
-        monkeypatch.setattr(guards, "norm", lambda delta: (n := norm(delta)) * (1 + error * (n > 1.5 * usual)))
-
-    machine(+3e-7)
-    theirs = decide(state, updates, SEED)
-    machine(-3e-7)
-    assert agrees(state, decide(state, updates, SEED), theirs)
-    assert objection(state, updates, theirs, {}) is None
-
-
-def test_a_near_tie_with_the_best_score_follows_the_proposer(slopes):
-    state = slopes.after(slopes.sellers(3), rounds=1)
-    updates = slopes.updates(state, 3)
-    score = decide(state, updates, SEED).score
-    state = replace(state, best_score=score * (1 - 1e-6))
-    appraisal = appraise(state, updates, SEED)
-    better = edited(appraisal.verdict, score=score * (1 - 2e-6), best_score=score * (1 - 2e-6), improved=True)
-    theirs = reward(replace(appraisal, verdict=better))
-    assert agrees(state, reward(appraisal), theirs)
-    assert objection(state, updates, theirs, {}) is None
+def test_a_near_tie_with_the_best_loss_follows_the_proposer(digits):
+    state = digits.after(digits.sellers(3), rounds=1)
+    updates = digits.updates(state, 3)
+    better = appraise(state, updates, SEED)
+    state = replace(state, best_loss=better.loss * (1 - 1e-6))
+    theirs = reward(state, updates, edited(better, loss=better.loss * (1 - 2e-6)), SEED)
+    assert objection(state, updates, decide(state, updates, SEED), theirs) == Objection.BEST
+    assert endorsing(state, updates, theirs, {}) is None
 
 
 def test_sampling_that_stopped_a_stage_apart_follows_the_proposer(digits):
-    def verdict(tolerance, strictness=1.0):
-        state = digits.state(method="tmc", tolerance=tolerance)
-        return state, reward(replace(appraise(state, updates, SEED), strictness=strictness))
-
-    updates = digits.updates(digits.state(), 4)
+    first = digits.state("tmc")
+    updates = digits.updates(first, 4)
+    appraised = appraise(first, updates, SEED)
     for tolerance in np.linspace(0.04, 0.045, 8).tolist():
-        (state, mine), (_, theirs) = verdict(tolerance), verdict(tolerance, 0.98)
-        if agrees(state, mine, theirs):
+        spec = edited(first.spec, valuation=edited(first.spec.valuation, tolerance=tolerance))
+        bundle = replace(digits.bundle, checkpoint=replace(first.initial, spec=spec))
+        state = replace(first, scorer=replace(first.scorer, bundle=bundle))
+        played = round_for_rule(state, updates, appraised)
+        mine, theirs = (awarded(state, played, appraised, state.rule.values(played, SEED, x)) for x in (1, 0.98))
+        if objection(state, updates, mine, theirs):
             break
-    assert agrees(state, mine, theirs)
-    assert objection(state, updates, theirs, {}) is None
+    assert objection(state, updates, mine, theirs) == Objection.VALUES
+    assert endorsing(state, updates, theirs, {}) is None
 
 
-def test_a_seller_that_fails_each_member_in_another_way_cannot_split_them(second_round):
-    state, updates, theirs = second_round
-    assert objection(state, updates, theirs, {6: "the update holds NaN"}) is None
+def test_a_seller_that_fails_each_member_in_another_way_cannot_split_them(default_round):
+    state, updates, theirs = default_round
+    assert endorsing(state, updates, theirs, {6: Refusal.NOT_FINITE}) is None

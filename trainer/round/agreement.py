@@ -89,23 +89,22 @@ def same_evidence(state: State, mine: Evidence, theirs: Evidence) -> bool:
 
 
 def same_step(mine: Step, theirs: Step) -> bool:
-    """Whether the steps differ only as arithmetic can. Both must use the same updates, and hide them alike."""
+    """Whether the steps differ only as arithmetic can. Theirs may lack a term that is next to nothing, but add none.
 
-    def learned(step: Step) -> dict[str, Term]:
-        terms = [*step.updates.items(), ("momentum", step.momentum), ("cover", step.cover)]
-        return {str(name): term for name, term in terms if term}
-
-    return _same_terms(learned(mine), learned(theirs)) and _same_terms(mine.statistics, theirs.statistics)
-
-
-def _same_terms(mine: Mapping, theirs: Mapping) -> bool:
-    """Differences are summed over the terms, so that a proposer cannot take a little from each of many."""
-    if any(not math.isclose(mine[name].length, theirs[name].length, rel_tol=1e-6) for name in mine.keys() & theirs):
+    The differences are summed over the terms, so that a proposer cannot take a little from each of many.
+    """
+    own, other = _terms(mine), _terms(theirs)
+    if theirs.averages_statistics or other.keys() - own.keys():
         return False
-    if theirs.keys() - mine.keys():  # its length is unchecked, so its size says nothing
+    if not all(math.isclose(term.length, own[name].length, rel_tol=1e-6) for name, term in other.items()):
         return False
-    difference = math.fsum(abs(term.size - (theirs[name].size if name in theirs else 0)) for name, term in mine.items())
-    return difference <= STEP_TOLERANCE * math.fsum(term.size for term in mine.values())
+    difference = math.fsum(abs(term.size - (other[name].size if name in other else 0)) for name, term in own.items())
+    return difference <= STEP_TOLERANCE * math.fsum(term.size for term in own.values())
+
+
+def _terms(step: Step) -> dict[str, Term]:
+    terms = [*step.updates.items(), ("momentum", step.momentum), ("cover", step.cover)]
+    return {str(name): term for name, term in terms if term}
 
 
 def same_values(state: State, mine: Verdict, theirs: Mapping[int, Value]) -> bool:

@@ -8,7 +8,7 @@ from trainer.base.tensors import Weights
 from trainer.pay.rule import Award, PayRule
 from trainer.pay.standing import Standing
 from trainer.pay.statement import Statement
-from trainer.round.averaging import Terms, stepped
+from trainer.round.averaging import Terms, median, stepped
 from trainer.round.scorer import Scorer
 from trainer.round.verdict import Step, Verdict
 from trainer.task.checkpoint import Checkpoint
@@ -61,14 +61,14 @@ class State:
 
     def terms(self, updates: Mapping[int, Update], step: Step) -> tuple[Terms, Terms]:
         """The vectors of a step with their coefficients: for the learned tensors, and for the running statistics."""
-        if missing := sorted((step.updates.keys() | step.statistics.keys()) - updates.keys()):
+        if missing := sorted(step.updates.keys() - updates.keys()):
             raise InputError(
                 f"round {self.round} used seat {missing[0]}'s update, which is not at hand; fetch it again"
             )
-        learned, running = (
-            [(updates[seat].delta, term.coefficient) for seat, term in sorted(terms.items())]
-            for terms in (step.updates, step.statistics)
-        )
+        learned = [(updates[seat].delta, term.coefficient) for seat, term in sorted(step.updates.items())]
+        running = list(learned)
+        if learned and not step.averages_statistics:
+            running = [(median([delta for delta, _ in learned], self.spec.graph.statistics), 1.0)]
         if step.momentum and self.recent:
             learned.append((self.current.since(self.recent[0]), step.momentum.coefficient))
         if step.cover and (cover := self.cover()):

@@ -54,10 +54,10 @@ def _sample(state: State, sellers: int, seed: int) -> np.ndarray:
 
 
 def _parts(measured: Measurement, standings: Mapping[int, Standing]) -> np.ndarray:
-    """Each update's part of the step: its seller's merit so far, plus what it clearly offers now, unless it harms."""
+    """Each update's part of the step: its seller's merit so far, plus any clear lead now, unless it harms."""
     so_far = np.array([merit(usefulness) for usefulness in relative_usefulness(standings).values()])
     clear = (measured.slopes - 2).clip(min=0) ** 2 * measured.novelties
-    now = clear / (clear.mean() + 1)
+    now = (clear / (clear.mean() + 1) - 1).clip(min=0)
     # Early rounds can take honest sellers for copies. That must not hand the model to the odd one out.
     copies = [(each.copied + 0.5) / (each.distinctness + 0.5) for each in standings.values()]
     parts = (so_far + now) / copies
@@ -84,18 +84,7 @@ def _direction(state: State, updates: Mapping[int, Update], measured: Measuremen
         cover = Term(size=lacking, length=_length(own, state.spec.graph.learned))
     elif len(terms) == 2 < len(updates):  # a version 1 task has no cover, and promised never to average two
         return Step()
-    return Step(updates=terms, statistics=_statistics(state, updates, terms), cover=cover)
-
-
-def _statistics(state: State, updates: Mapping[int, Update], terms: Mapping[int, Term]) -> dict[int, Term]:
-    """Running statistics are averaged in the same parts, each seller's change stretched to the median length."""
-    names = [name for name in state.spec.graph.statistics if state.current.weights[name].is_floating_point()]
-    lengths = {seat: _length(updates[seat].delta, names) for seat in terms if names}
-    usual, total = float(np.median([*lengths.values()] or [0])), sum(term.size for term in terms.values())
-    return {
-        seat: Term(size=usual * terms[seat].size / total, length=max(length, 1e-6 * usual))
-        for seat, length in lengths.items()
-    }
+    return Step(updates=terms, cover=cover)
 
 
 def _search(
@@ -127,7 +116,8 @@ def _search(
     def losses_at(stretch: float) -> Tensor:
         return loss.rows(probe.outputs([(whole, stretch), *momentum], statistics))
 
-    stretch = _longest_good(losses_at, loss.rows(start), max(guess, 1.0))
+    unmoved = probe.outputs((), {name: state.current.weights[name] for name in statistics}) if statistics else start
+    stretch = _longest_good(losses_at, loss.rows(unmoved), max(guess, 1.0))
     if not stretch:
         return Step()
 
@@ -137,14 +127,13 @@ def _search(
     carry = [(_length(each, state.spec.graph.learned), factor) for each, factor in momentum if factor]
     return Step(
         updates={seat: stretched(term) for seat, term in direction.updates.items()},
-        statistics=direction.statistics,
         momentum=next((Term(size=factor * length, length=length) for length, factor in carry), None),
         cover=direction.cover and stretched(direction.cover),
     )
 
 
 def _longest_good(losses_at: Callable[[float], Tensor], before: Tensor, guess: float) -> float:
-    """The longest stretch whose loss is within LEEWAY standard errors of the best one's, or 0 if none is finite.
+    """The longest stretch whose loss is within LEEWAY standard errors of the best one's, or 0 if all clearly harm.
 
     A few rows cannot show a small gain, and a search for their very best step would stall. The result is interpolated
     between the rungs of a ladder, so that it moves continuously with the losses.
@@ -154,16 +143,16 @@ def _longest_good(losses_at: Callable[[float], Tensor], before: Tensor, guess: f
     def at(rung: int) -> tuple[float, float]:
         changes = losses_at(guess * RUNG**rung) - before
         mean, error = changes.mean().item(), changes.std().item() / math.sqrt(len(changes))
-        return (mean, LEEWAY * error) if math.isfinite(mean + error) else (math.inf, 0.0)
+        return (mean, error) if math.isfinite(mean + error) else (math.inf, 0.0)
 
     best, way = 0, 1 if at(1)[0] < at(0)[0] else -1
     while abs(best) < MOST_RUNGS and (at(best + way)[0] < at(best)[0] or math.isinf(at(best)[0])):
         best += way
-    if math.isinf(at(best)[0]):
+    if at(best)[0] > -CLEARLY_UPHILL * at(best)[1]:
         return 0.0
 
     def excess(rung: int) -> float:
-        return at(rung)[0] - at(best)[0] - at(rung)[1]
+        return at(rung)[0] - at(best)[0] - LEEWAY * at(rung)[1]
 
     last = best
     while last < MOST_RUNGS and excess(last + 1) <= 0:
@@ -172,5 +161,5 @@ def _longest_good(losses_at: Callable[[float], Tensor], before: Tensor, guess: f
     return guess * RUNG ** (last + between)
 
 
-def _length(vector: Weights, names: list[str] | tuple[str, ...]) -> float:
+def _length(vector: Weights, names: tuple[str, ...]) -> float:
     return max(math.sqrt(gram([vector], names)[0, 0]), 1e-30)

@@ -32,10 +32,10 @@ class Term(Schema):
 class Step(Schema):
     """How the next model follows from the last, exactly. With no `updates`, the model stays as it is."""
 
-    updates: dict[Seat, Term] = Field({})  # for the learned tensors
-    statistics: dict[Seat, Term] = Field({})  # for BatchNorm's running statistics
+    updates: dict[Seat, Term] = Field({})
     momentum: Term | None = None  # the previous step
     cover: Term | None = None  # one of the buyer's own updates, which hides the sellers' from each other
+    averages_statistics: bool = False  # as version 1 did with BatchNorm's running statistics, in place of a median
 
 
 class Verdict(Schema):

@@ -35,6 +35,9 @@ validation = "validation.npz"
 [model]
 architecture = "mlp"
 
+[training]
+epochs = {epochs}
+
 [market]
 budget = 1000
 target = 0.98
@@ -54,7 +57,8 @@ decide_time = "30min"
 def write_inputs(out: Path, rounds: int, sellers: int) -> dict[str, int]:
     """Write the parties' data files and task.toml into `out`, and return each data file's number of rows."""
     rows = digits.split(out, sellers)
-    (out / "task.toml").write_text(TASK.format(rounds=rounds, sellers=sellers))
+    epochs = 3 if rounds == 1 else 1  # one epoch in all does not clearly beat the buyer's own training
+    (out / "task.toml").write_text(TASK.format(rounds=rounds, sellers=sellers, epochs=epochs))
     return rows
 
 

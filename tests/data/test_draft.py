@@ -150,3 +150,9 @@ def test_beijing_pays_for_a_gain_that_can_be_reached(drafted, shared_data):
     assert (recipe.time, recipe.reference) == (("year", "month", "day", "hour"), "PM2.5")
     assert "No" not in recipe.numbers
     assert found.baseline - found.least_gain > 16.5  # which eleven stations reach in four rounds
+
+
+def test_the_buyers_own_training_has_fewer_rounds_when_each_has_many_steps(drafted, save, tmp_path, monkeypatch):
+    drafted(save(csv(a=A, y=A + B)))
+    monkeypatch.setattr("trainer.task.bundle.OWN_STEPS", 60)  # three rounds of min_steps
+    assert len(ValidationBundle.from_file(tmp_path / "tasks/task.toml").own_models) == 3

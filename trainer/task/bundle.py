@@ -23,6 +23,7 @@ FEWEST_ROWS = 4
 TIME_BLOCKS = 20  # neighbouring hours are alike, so rows that have times go to one half or the other in long runs
 OWN_ROUNDS = 10
 OWN_FLOPS = 2 * 10**12  # a heavier model trains for fewer rounds
+OWN_STEPS = 20_000  # and so does one with many steps a round
 OWN_BYTES = 2**26  # a larger model keeps fewer of those rounds' results
 
 
@@ -122,7 +123,7 @@ def _train_alone(start: Checkpoint, rows: Examples) -> tuple[Weights, ...]:
     """Train round after round by the task's own settings, and return the trained tensors at evenly spaced stages."""
     spec, settings = start.spec, start.spec.training.model_copy(update={"passes": 1})
     round_flops = 3 * spec.graph.flops * settings.batch(len(rows)) * settings.steps(len(rows))
-    rounds = min(max(OWN_FLOPS // round_flops, 1), OWN_ROUNDS)
+    rounds = min(max(min(OWN_FLOPS // round_flops, OWN_STEPS // settings.steps(len(rows))), 1), OWN_ROUNDS)
     stages = min(max(OWN_BYTES // spec.graph.trained_bytes, 1), rounds)
     kept, trained = {}, start.trained
     for number in range(rounds):

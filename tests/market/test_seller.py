@@ -38,7 +38,7 @@ def idle(anvil, tmp_path_factory):
         yield trade
 
 
-SLOW = {"training": {"epochs": 100, "batch_size": 1}}
+SLOW = {"training": {"epochs": 100, "batch_size": 2, "learning_rate": 1e-7}}
 
 
 @pytest.mark.parametrize(

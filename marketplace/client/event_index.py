@@ -4,11 +4,12 @@ It is a cache that every process of one home shares. It follows the chain from t
 Earlier blocks, and those of a long absence, are noted as gaps and read only when a query needs the whole market.
 """
 
+import json
 import math
 import os
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
@@ -189,18 +190,19 @@ class EventIndex:
             account,
         )
 
-    def pending(self, daemon: str, account: str, enrolment: str) -> list[int]:
+    def pending(self, daemon: str, account: str, enrolment: str, known: Collection[int]) -> list[int]:
         """The tasks that a daemon must watch: those not yet opened, and those that `account` has enrolled in.
 
-        `enrolment` is the name of the event that shows it. Tasks passed to `mark_done` are left out, and gaps are
-        left unread.
+        `enrolment` is the name of the event that shows it. As a node may have left that event out, the `known` tasks
+        count too. Tasks passed to `mark_done` are left out, and gaps are left unread.
         """
         return self._numbers(
             "SELECT task FROM events WHERE name = 'Published' "
             "EXCEPT SELECT task FROM events WHERE name IN ('Decided', 'Cancelled') "
             "UNION SELECT task FROM events WHERE account = ? AND name = ? "
+            "UNION SELECT task FROM events WHERE task IN (SELECT value FROM json_each(?)) "
             "EXCEPT SELECT task FROM done WHERE daemon = ?",
-            *(account, enrolment, daemon),
+            *(account, enrolment, json.dumps(list(known)), daemon),
         )
 
     def mark_done(self, daemon: str, task: int) -> None:

@@ -89,12 +89,20 @@ class TaskReader:
                 with suppress(MissingHistory):  # whoever reads the task is told
                     self._check(number)
 
+    def expect_change(self, number: int) -> None:
+        """Have the next read check a task even if it has no new logs, as after a transaction of this process."""
+        self._checked.pop(number, None)
+
     def adopt(self, record: TaskRecord) -> Task:
-        """Take in a record from another home, if the state bears it out. Its keys are never trusted."""
-        check = TaskCheck(self._source, record.task, self.tip())
-        logs = merged([each for each in record.logs if each.block <= check.tip.number])
-        if not check.whole(logs):
-            logs = recover(self._source, check, logs, self._index.first_block)
+        """Take in a record from another home, if the state bears it out. Its keys are never trusted.
+
+        The state vouches for neither votes nor block numbers, so the home's own logs come first where they are whole.
+        """
+        check, old = TaskCheck(self._source, record.task, self.tip()), self.records.read(record.task)
+        own = merged(old.logs, self._index.logs(record.task))
+        versions = [merged(each for each in found if each.block <= check.tip.number) for found in (own, record.logs)]
+        if (logs := next(filter(check.whole, versions), None)) is None:
+            logs = recover(self._source, check, versions[-1], self._index.first_block)
         task = check.whole(logs) or check.completed(logs, self.accounts)
         # Only an unclaimed line proves a pool's lines, and a pool with none is of no use.
         if task is None or not check.has_terms(task.terms) or (task.lines and not task.unclaimed):
@@ -102,7 +110,7 @@ class TaskReader:
         if any(each.task != task.id for each in logs):
             raise InputError(f"the record of task {record.task} holds other logs than its own")
         self._index.store(logs, check.tip)
-        self.records.write(self.records.read(task.id).model_copy(update={"logs": logs}))
+        self.records.write(old.updated(logs, check.tip.number))
         return task
 
     def follow(self, task: Task) -> None:
@@ -166,14 +174,14 @@ class TaskReader:
             self._index.remember(f"checked/{number}", stored.encode())
         elif not whole:
             self._index.remember(f"checked/{number}", b"[0]")
-        if self._keep(task, logs):
+        if self._keep(task, logs, tip):
             self._checked[number] = _Checked(time.monotonic(), tip.hash, revision, None if whole else task)
         return task
 
     def _may_lack_votes(self, task: Task) -> bool:
         return is_voting(task) and self._index.has_gap_after(last_before_votes(task), self.harmless_gaps)
 
-    def _keep(self, task: Task, logs: list[Log]) -> bool:
+    def _keep(self, task: Task, logs: list[Log], tip: Block) -> bool:
         """Record a task in which the home has a part, or that it has a record of. False if that failed."""
         sellers = (address for seat in task.seats for address in (seat.seller, seat.payee))
         if self.accounts.isdisjoint([task.terms.buyer, *task.members, *sellers]) and not self.records.has(task.id):
@@ -182,7 +190,7 @@ class TaskReader:
         keys = {member: events[-1].args["key"].hex() for member, events in known.items() if events}
         try:
             old = self.records.read(task.id)
-            if (new := TaskRecord(task=task.id, logs=logs, keys=old.keys | keys)) != old:
+            if (new := old.updated(logs, tip.number, keys)) != old:
                 self.records.write(new)
         except OSError as error:
             log.warning("task %d: its record cannot be saved: %s", task.id, error)

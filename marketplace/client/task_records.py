@@ -3,6 +3,7 @@
 The contracts store only hashes of a task's terms, points and payout lines, so a claim needs these logs.
 """
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +24,11 @@ class TaskRecord(Schema):
     task: int = Field(gt=0, lt=2**40)
     logs: list[Log]
     keys: dict[str, str] = Field(default_factory=dict)  # the committee's registered keys in hex, by address
+
+    def updated(self, logs: Sequence[Log], as_of: int, keys: Mapping[str, str] | None = None) -> "TaskRecord":
+        """The record with these logs up to block `as_of`. Later ones stay, or a node that lags would erase them."""
+        later = (log for log in self.logs if log.block > as_of)
+        return TaskRecord(task=self.task, logs=[*logs, *later], keys={**self.keys, **(keys or {})})
 
 
 class Export(Schema):

@@ -118,12 +118,14 @@ class Daemon(ABC):
 
     def tasks(self) -> list[int]:
         """The numbers of the tasks to watch."""
+        known = set(self._watches)  # only a step, which checks the contract's state, may end a watch
         if self._surveyed:
             self.market.index.fill_gaps(unless_skipped_by=self._name)
         else:
             self.market.survey(unless_skipped_by=self._name)
+            known.update(self.market.reader.records.numbers())
             self._surveyed = True
-        return self.market.index.pending(self._name, self.address, self.enrolment)
+        return self.market.index.pending(self._name, self.address, self.enrolment, known)
 
     def release(self, task: Task) -> None:
         """Unpin a task's files, once the time for which they must be kept is over."""
@@ -211,6 +213,7 @@ class Daemon(ABC):
             wake_at = self.market.clock() + min(0.25 * 2 ** min(watch.failures, 12), longest)
         watch.stepped_at = self.market.clock()
         if self.session.sent != sent:
+            self.market.reader.expect_change(number)
             watch.after_block, wake_at = self.session.landed, min(wake_at, watch.stepped_at + CONFIRMATION_PATIENCE)
         watch.wake_at = min(wake_at, max(deadline, watch.stepped_at + 1) if deadline else NEVER)
         watch.busy = False
@@ -236,6 +239,7 @@ class Daemon(ABC):
 
     def _consider(self, task: Task, watch: TaskWatch) -> float:
         """Enrol, or log why not. Returns when to consider the task again."""
+        sent = self.session.sent
         try:
             self.enrol(task)
         except DeclinedForNow as reason:
@@ -248,6 +252,9 @@ class Daemon(ABC):
             watch.declined = task.terms.manifest
             self.forget(task)
             log.info("task %d: declined: %s", task.id, reason)
+        else:
+            if self.session.sent != sent:  # so that a restart watches it, whatever the node says of the enrolment
+                self.market.reader.follow(task)
         return NEVER
 
     def collect(self, task: Task) -> float:

@@ -14,7 +14,9 @@ from marketplace.client.session import Session
 from marketplace.client.task_files import TaskFiles
 from marketplace.higas import claims, split
 from marketplace.protocol.errors import MissingHistory
-from tests.promises.bare import BareTask, attempt_as, market_of, run_as, truncate_cache
+from marketplace.protocol.terms import ZERO_ADDRESS
+from marketplace.roles.daemon import NEVER, Daemon
+from tests.promises.bare import FILE, BareTask, attempt_as, market_of, run_as, truncate_cache
 from tests.promises.proxy import Provider
 from tests.trading import MEMBERS, TOKEN
 
@@ -176,6 +178,81 @@ def test_a_daemon_claims_though_an_empty_page_hid_the_settlement(rig):
     bare.settle()
     rig.until(lambda: rig.gain(SELLER) > 0)
     assert rig.proxy.faults["empty page"] == 1
+
+
+def test_a_buyer_learns_its_tasks_number_and_keeps_its_terms_though_an_empty_page_hid_the_publication(rig):
+    publish, number = ("task", "publish", rig.task_file()), rig.market.count(confirmed=False) + 1
+    market_of(rig, "buyer").survey()
+
+    def hide_its_logs(name, signed, deliver):
+        rig.proxy.empty_pages = 1
+
+    rig.proxy.intercept = hide_its_logs
+    assert run_as(rig, "buyer", *publish)["task"] == number and rig.proxy.faults["empty page"] == 1
+    spent = rig.gain("buyer")
+    rig.proxy.pruned_before = rig.chain.block().number + 1
+    shutil.rmtree(rig.machine("buyer") / "cache")
+    assert run_as(rig, "buyer", *publish)["task"] == number and rig.gain("buyer") == spent
+
+
+class Joiner(Daemon):
+    """Takes a seat, and does nothing else."""
+
+    enrolment = "Joined"
+
+    def takes_part(self, task):
+        return task.seat_of(self.address) is not None
+
+    def enrol(self, task):
+        stake = task.terms.token, task.terms.stake
+        self.session.send(self.market.contract("join", task.terms, FILE, ZERO_ADDRESS, [], deposit=stake))
+
+    work = rank = forget = lambda self, task: NEVER
+
+
+@pytest.mark.parametrize("then", ["a step", "the opening", "the opening and a restart"])
+def test_a_daemon_keeps_its_seat_though_an_empty_page_hid_its_joining(rig, then):
+    def started():
+        return Joiner(Session(TaskFiles(market_of(rig, SELLER)), rig.session(SELLER).account))
+
+    def step():
+        daemon.market.sync()
+        daemon._dispatch(
+            SimpleNamespace(submit=lambda run, number, watch: number == bare.number and run(number, watch))
+        )
+
+    bare = BareTask(rig)
+    rig.sellers.remove(SELLER)
+    bare.enrol()
+    daemon = started()
+    step()
+    rig.proxy.empty_pages = 1
+    daemon.market.sync()
+    assert rig.proxy.faults["empty page"] == 1
+    if then != "a step":
+        bare.decide()
+    if "restart" in then:
+        daemon = started()
+    step()
+    assert [watch.joined.id for watch in daemon.watches() if watch.joined] == [bare.number]
+
+
+def test_a_node_that_lags_does_not_shorten_a_record(rig):
+    bare = BareTask(rig).finish()
+    market_of(rig, SELLER).task(bare.number)
+    rig.settings[SELLER] = {"confirmations": 1}  # it sees the task as it was before the last decision
+    assert len(market_of(rig, SELLER).task(bare.number).decisions) == 1
+    rig.settings[SELLER] = {}
+    prune(rig, "geth")
+    assert claimed(rig) == [(bare.number, PAY)]
+
+
+def test_an_import_does_not_replace_the_homes_own_logs(rig):
+    bare, path = BareTask(rig).finish(), rig.folder / "export.json"
+    run_as(rig, SELLER, "records", "export", path, bare.number)
+    path.write_text(path.read_text().replace(bare.task.events[-1].transaction, "0x" + "12" * 32))
+    run_as(rig, SELLER, "records", "import", path)
+    assert market_of(rig, SELLER).task(bare.number).events == bare.task.events
 
 
 def test_nobody_stakes_on_a_task_whose_committee_keys_are_pruned(rig):

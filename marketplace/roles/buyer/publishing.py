@@ -1,6 +1,7 @@
 """From a task file to a task on the chain."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ from marketplace.ethereum.abi import erc20
 from marketplace.ethereum.tokens import Token
 from marketplace.home import keystore
 from marketplace.protocol import envelope, merkle
-from marketplace.protocol.errors import Refused
+from marketplace.protocol.errors import MissingHistory, Refused
 from marketplace.protocol.goal_check import check_goal
 from marketplace.protocol.messages import Manifest, Title
 from marketplace.protocol.offer import Offer
@@ -116,7 +117,10 @@ def publish(session: Session, file: Publication, *, copy: int = 1) -> tuple[int,
     terms = terms._replace(manifest=task_files.put(terms, manifest.encode()), allow_list=root)
     session.send(market.contract("publish", terms, deposit=(terms.token, terms.escrow)))
     session.catch_up()
-    return _published(session)[salt], True
+    number = int(market.chain.call(market.contract("taskOf", terms), market.reader.tip().number))
+    with suppress(MissingHistory):  # the task exists all the same
+        market.task(number)  # which records it, so that its terms outlast the node's logs
+    return number, True
 
 
 def token_of(market: Market, offer: Offer) -> Token:
@@ -145,6 +149,7 @@ def _key_of(market: Market, member: str) -> bytes:
 
 def _published(session: Session) -> dict[int, int]:
     """This buyer's tasks, by salt."""
+    session.market.survey()  # the node may have left one out
     events = session.market.index.events_by(session.address, "Published")
     return {Terms(*event.args["terms"]).salt: event.args["task"] for event in events}
 

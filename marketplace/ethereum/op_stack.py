@@ -21,11 +21,11 @@ ENVELOPE_BYTES = 64  # of an unsigned transaction, around its data
 
 def l1_fee(chain: Chain, data_bytes: int, gas: int) -> int:
     """An upper estimate, in wei, of the L1 fee of a transaction with this much data and gas. 0 on other chains."""
-    if not _has_oracle(chain):
-        return 0
-    fee = chain.call(_oracle("getL1FeeUpperBound", data_bytes + ENVELOPE_BYTES))
-    with suppress(Refused):  # a chain from before the Isthmus upgrade has no such function
-        fee += chain.call(_oracle("getOperatorFee", gas))
+    fee = 0
+    if _has_oracle(chain):
+        with suppress(Refused):  # the first function came with the Fjord upgrade, and the second with Isthmus
+            fee += chain.call(_oracle("getL1FeeUpperBound", data_bytes + ENVELOPE_BYTES))
+            fee += chain.call(_oracle("getOperatorFee", gas))
     return int(fee)
 
 

@@ -224,6 +224,9 @@ def test_a_round_that_fails_spends_no_privacy(trade):
     trade.until(lambda: trade.task(task.id).decisions)
     with mock.patch.object(seller, "train", side_effect=MemoryError), pytest.raises(MemoryError):
         seller.work(trade.task(task.id))
+    full_disk = mock.patch("marketplace.roles.seller.daemon.write_private", side_effect=OSError("no space"))
+    with full_disk, pytest.raises(OSError, match="no space"):
+        seller.work(trade.task(task.id))
     assert PrivacyLedger(trade.home).budget(policy.data[0]) == Budget()
     seller.work(trade.task(task.id))
     assert PrivacyLedger(trade.home).budget(policy.data[0]) != Budget()

@@ -74,6 +74,14 @@ def test_the_l1_fee_counts_in_quotes_balances_and_reports(make_rig, request):
     party.send(payment)  # its connection is from before the oracle, and sees a chain where gas is all
 
 
+def test_an_oracle_that_lacks_the_functions_stops_no_transaction(rig, request):
+    rig.chain.rpc("anvil_setCode", op_stack.GAS_PRICE_ORACLE, "0x60006000fd")  # reverts
+    request.addfinalizer(lambda: rig.chain.rpc("anvil_setCode", op_stack.GAS_PRICE_ORACLE, "0x"))
+    wallet, before = Wallet(Chain(rig.devnet.profile, rig.home), rig.session("buyer").account), rig.sent()
+    wallet.send(Call(rig.address["seller-1"], b"", "pay", value=1))
+    assert [sent.succeeded for sent in rig.sent()[len(before) :]] == [True]
+
+
 def test_an_operators_fee_is_read_from_a_receipt_before_and_after_jovian():
     receipt = {"gasUsed": hex(50_000), "l1Fee": hex(9), "operatorFeeScalar": hex(40), "operatorFeeConstant": hex(100)}
     assert op_stack.l1_fee_paid(receipt) == 9 + 100 + 2

@@ -210,13 +210,14 @@ class Seller(Daemon):
             return False
         payload = trained.dumps()
         sealed = envelope.seal(label, payload, self.market.committee_keys(task))
-        if not self._ledger.spend(
-            data, prints, spec.training, trained.samples
-        ):  # another task spent the rest meanwhile
-            return False
         for older in outbox.parent.glob("*.update"):
             older.unlink()
-        write_private(outbox, envelope.digest(label, payload) + sealed)
+        # It is saved before it is booked, or each try on a full disk would spend privacy. Only `outbox` is ever sent.
+        unbooked = outbox.with_name("unbooked.update")
+        write_private(unbooked, envelope.digest(label, payload) + sealed)
+        if not self._ledger.spend(data, prints, spec.training, trained.samples):
+            return False  # another task spent the rest meanwhile
+        unbooked.replace(outbox)
         return True
 
     def _upload(self, task: Task, sealed: bytes) -> bytes:

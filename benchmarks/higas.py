@@ -21,7 +21,7 @@ from marketplace.higas.connection import Endpoint
 from marketplace.higas.station.server import StationServer
 from marketplace.home.keystore import Account
 from tests.higas import federation
-from tests.higas.federation import details, federate, job_for, rewritten, since
+from tests.higas.federation import bundle_for, details, federate, rewritten, since
 from tests.higas.local import Plain, fit, fitting_of, forecasts
 from trainer.data.source import Source
 from trainer.higas import scores
@@ -191,10 +191,10 @@ def history(data, scratch):
     for name, groups in cases.items():
         little, full = [], []
         for members, cut, start, numbers in groups:
-            job = job_for(members, scratch, cut, numbers)
+            bundle = bundle_for(members, scratch, cut, numbers)
             for seat in range(len(members)):
                 sources = [since(each.source, start) if each is members[seat] else each.source for each in members]
-                sites, state, _ = federate(job, sources, rounds=5)
+                sites, state, _ = federate(bundle, sources, rounds=5)
                 for site in sites:
                     (little if site is sites[seat] else full).append(site.figures(state.best, 5))
         for who, found in (("little history", little), ("the others", full)):
@@ -210,11 +210,11 @@ def history(data, scratch):
 def rows(data, scratch):
     """The first site's scores and shares with spoilt rows or labels. The second site has little history, to gain."""
     members = find_companies(data / "heat/hourly", {})
-    job, first = job_for(members, scratch, "2023-12-01", HEAT), members[0].source
+    bundle, first = bundle_for(members, scratch, "2023-12-01", HEAT), members[0].source
     others = [since(members[1].source, "2023-11-28"), *(member.source for member in members[2:])]
 
     def case(name, source):
-        *_, verdict = federate(job, [source, *others], rounds=5)
+        *_, verdict = federate(bundle, [source, *others], rounds=5)
         own, *rest = details(verdict).rewards.values()
         return {
             "first site": name,

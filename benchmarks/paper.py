@@ -61,13 +61,13 @@ def shares_of(statements):
     return np.array([statements[seat].share for seat in range(SELLERS)])
 
 
-def compare(job, parts, rounds, seed):
+def compare(bundle, parts, rounds, seed):
     """Each method's shares and CPU seconds, training included, and why any update was left out.
 
     The methods that reuse updates see the same models, so they share one training and each is charged for it. As in
     the paper, only Multi-Cal is charged for valuing every round. The market values each new best model.
     """
-    sellers, first = [honest(part) for part in parts], opened(job)
+    sellers, first = [honest(part) for part in parts], opened(bundle)
     states = [paid_by(first, method) for method in METHODS]
     seconds = {type(state.rule): [] for state in states}
 
@@ -112,10 +112,10 @@ def save(figure, path):
 
 def figures_7_to_9(options):
     """Each method's shares, time and distance from exact retraining."""
-    job, rows = scenarios.mnist(options.data)
+    bundle, rows = scenarios.mnist(options.data)
     found, seats = {}, [str(seat + 1) for seat in range(SELLERS)]
     for name, parts in splits(rows, np.random.default_rng(options.seed)):
-        found[name], reasons = compare(job, parts, options.rounds, options.seed)
+        found[name], reasons = compare(bundle, parts, options.rounds, options.seed)
         lines = [[label, *(f"{s:.3f}" for s in shares), f"{t:.1f}"] for label, (shares, t) in found[name].items()]
         print(f"\n{name}: shares and CPU seconds. Left out: {sorted(set(reasons)) or 'none'}\n")
         print(scenarios.table(["method", *seats, "seconds"], lines), flush=True)
@@ -153,9 +153,9 @@ def figure_5(options):
 
 def plain_fedavg(folder, rounds):
     """The demo's task and files in one process, with no steering, valuation, encryption or chain."""
-    job = ValidationBundle.from_file(folder / "task.toml")
-    sellers = [honest(scenarios.rows_of(job, file)) for file in sorted(folder.glob("seller-*.npz"))]
-    state, scores, seconds = opened(job), [], []
+    bundle = ValidationBundle.from_file(folder / "task.toml")
+    sellers = [honest(scenarios.rows_of(bundle, file)) for file in sorted(folder.glob("seller-*.npz"))]
+    state, scores, seconds = opened(bundle), [], []
     model, started = state.initial, time.perf_counter()
     for number in range(rounds):
         updates = [seller(model, number * len(sellers) + seat) for seat, seller in enumerate(sellers)]

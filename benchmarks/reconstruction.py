@@ -39,16 +39,16 @@ def heart(data):
             ]
             (folder / f"{name}.csv").write_text("\n".join(map(",".join, [[*HEART, "disease"], *rows])))
         recipe = {"validation": "buyer.csv", "target": "disease", "numbers": HEART, "missing": ["-9"]}
-        job = ValidationBundle.from_task(
+        bundle = ValidationBundle.from_task(
             TaskFile.parse({"version": 1, "metric": "accuracy", "data": recipe}, ""), folder
         )
-        return job, rows_of(job, folder / "sellers.csv")
+        return bundle, rows_of(bundle, folder / "sellers.csv")
 
 
 def air(data):
     """The default model and training on the air-quality recipe, and one station's rows."""
-    job, stations = beijing(data, 1, model={}, training={})
-    return job, *stations.values()
+    bundle, stations = beijing(data, 1, model={}, training={})
+    return bundle, *stations.values()
 
 
 CASES = {
@@ -62,11 +62,11 @@ CASES = {
 def starts(data):
     """Yield each case's name, optimiser, first model and rows."""
     for name, case in CASES.items():
-        job, rows = case(data)
+        bundle, rows = case(data)
         for optimizer in ("sgd", "adam"):
-            settings = job.spec.training.model_copy(update={"optimizer": optimizer})
-            spec = job.spec.model_copy(update={"training": settings})
-            yield name, optimizer, replace(job.checkpoint, spec=spec), rows
+            settings = bundle.spec.training.model_copy(update={"optimizer": optimizer})
+            spec = bundle.spec.model_copy(update={"training": settings})
+            yield name, optimizer, replace(bundle.checkpoint, spec=spec), rows
 
 
 def moved(model, deltas):

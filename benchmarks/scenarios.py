@@ -27,22 +27,22 @@ def parser(description):
 def mnist(folder, **tables):
     """The default task on MNIST's 10,000 test images, and the 60,000 training images."""
     written = {"version": 2, "metric": "accuracy", "data": {"validation": "mnist/t10k-images-idx3-ubyte.gz"}}
-    job = ValidationBundle.from_task(TaskFile.parse(written | tables, "the MNIST task"), folder)
-    return job, rows_of(job, folder / "mnist/train-images-idx3-ubyte.gz")
+    bundle = ValidationBundle.from_task(TaskFile.parse(written | tables, "the MNIST task"), folder)
+    return bundle, rows_of(bundle, folder / "mnist/train-images-idx3-ubyte.gz")
 
 
 def beijing(folder, count=11, **tables):
     """The task of examples/air-quality.toml, and the rows of the first `count` selling stations by name."""
     written = read_toml(ROOT / "examples/air-quality.toml") | tables
     written["data"]["validation"] = f"air_beijing/{BUYER}.csv.gz"
-    job = ValidationBundle.from_task(TaskFile.parse(written, "the air-quality task"), folder)
+    bundle = ValidationBundle.from_task(TaskFile.parse(written, "the air-quality task"), folder)
     files = [file for file in sorted((folder / "air_beijing").glob("*.csv.gz")) if BUYER not in file.name]
-    return job, {file.name.split(".")[0]: rows_of(job, file) for file in files[:count]}
+    return bundle, {file.name.split(".")[0]: rows_of(bundle, file) for file in files[:count]}
 
 
-def rows_of(job, path):
+def rows_of(bundle, path):
     """A seller's file, read under the task's recipe."""
-    return data.load(Source(path=path), job.spec.recipe, job.checkpoint.statistics)
+    return data.load(Source(path=path), bundle.spec.recipe, bundle.checkpoint.statistics)
 
 
 def take(rows, chosen):

@@ -7,6 +7,7 @@ from marketplace.ethereum.deployment import Deployment, plan
 
 
 def main(account: str | None = None) -> Deployment:
+    """Deploy the contracts from this brownie account, or from the first one of a development network."""
     development = CONFIG.network_type == "development"
     if not (account or development):
         raise SystemExit("error: a live network needs an account; run `brownie run deploy main NAME --network ID`")

@@ -68,6 +68,7 @@ def _artifact(name: str, contract: dict[str, Any]) -> str:
 
 
 def export(root: Path, *, check: bool) -> None:
+    """Compile the contracts into marketplace/artifacts. With `check`, only fail if those are out of date."""
     folder = root / "marketplace/artifacts"
     fresh = compile_artifacts(root)
     stored = {path.name: path.read_text() for path in folder.glob("*.json")}
@@ -85,6 +86,7 @@ def export(root: Path, *, check: bool) -> None:
 @click.command(help=__doc__)
 @click.option("--check", is_flag=True, help="Write nothing, and fail if the shipped files differ.")
 def main(check: bool) -> None:
+    """Export the contracts' ABI and bytecode for the installed product."""
     try:
         export(ROOT, check=check)
     except solcx.exceptions.SolcError as error:

@@ -23,9 +23,9 @@ def main(slither: str) -> None:
     settings = {name: compiler["solc"][name] for name in ("optimizer", "viaIR", "remappings")}
     sources = {f"contracts/{path.name}": {"content": path.read_text()} for path in ROOT.glob("contracts/*.sol")}
     with tempfile.TemporaryDirectory() as folder:
-        job = Path(folder) / "input.json"
-        job.write_text(json.dumps({"language": "Solidity", "sources": sources, "settings": settings}))
-        command = [slither, str(job), "--compile-force-framework=Solc-json", "--fail-medium", "--disable-color"]
+        request = Path(folder) / "input.json"
+        request.write_text(json.dumps({"language": "Solidity", "sources": sources, "settings": settings}))
+        command = [slither, str(request), "--compile-force-framework=Solc-json", "--fail-medium", "--disable-color"]
         command += [f"--solc={tools.solc_folder()}/solc-v{compiler['solc']['version']}", "--filter-paths=openzeppelin"]
         raise SystemExit(subprocess.run(command, cwd=ROOT).returncode)
 

@@ -27,10 +27,10 @@ SELLERS = 5
 def alone(folder: Path, rounds: int, threads: int) -> float:
     """Seconds to read the sellers' files, and to train and decide each round once."""
     torch.set_num_threads(threads)
-    job = ValidationBundle.from_file(folder / "task.toml")
+    bundle = ValidationBundle.from_file(folder / "task.toml")
     started = time.monotonic()
-    rows = [data.load(Source(path=path), job.spec.recipe, None) for path in sorted(folder.glob("seller-*.npz"))]
-    state = opened(job)
+    rows = [data.load(Source(path=path), bundle.spec.recipe, None) for path in sorted(folder.glob("seller-*.npz"))]
+    state = opened(bundle)
     for number in range(rounds):
         updates = {
             seat: update.train(state.current, each, seed=number * SELLERS + seat) for seat, each in enumerate(rows)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from eth_utils import keccak
 
 from marketplace.ethereum.chain import Chain
-from marketplace.ethereum.fees import Offer
+from marketplace.ethereum.fees import FeeOffer
 from marketplace.home.atomic_files import write_private
 from trainer.base.schema import Schema
 
@@ -26,9 +26,9 @@ class JournalEntry(Schema):
         return int(self.fields["nonce"])
 
     @property
-    def offer(self) -> Offer:
+    def offer(self) -> FeeOffer:
         """The fees of its latest form."""
-        return Offer(self.fields["maxFeePerGas"], self.fields["maxPriorityFeePerGas"])
+        return FeeOffer(self.fields["maxFeePerGas"], self.fields["maxPriorityFeePerGas"])
 
     @property
     def hashes(self) -> list[str]:

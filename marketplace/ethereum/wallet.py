@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from marketplace.ethereum import op_stack
 from marketplace.ethereum.abi import Call, erc20
 from marketplace.ethereum.chain import DEVELOPMENT_CHAINS, Block, Chain, NodeError
-from marketplace.ethereum.fees import GWEI, Offer, Prices
+from marketplace.ethereum.fees import GWEI, FeeOffer, Prices
 from marketplace.ethereum.journal import Journal, JournalEntry
 from marketplace.ethereum.tokens import Token, approvals
 from marketplace.home.keystore import Account
@@ -100,16 +100,16 @@ class Wallet:
         entry = entry.model_copy(
             update={"fields": entry.fields | {"to": self.address, "data": "0x", "value": 0, "gas": gas}}
         )
-        least = max((offer.outbid() for offer in self._held_offers(entry)), default=Offer(0, 0))
+        least = max((offer.outbid() for offer in self._held_offers(entry)), default=FeeOffer(0, 0))
         prices = self._prices(entry, self.chain.block())
         self._require_means(entry, prices, least.max_fee)
         name = f"withdraw {entry.name.removeprefix('withdraw ')}"
         return self._signed(entry.model_copy(update={"name": name}), prices.first_offer(least))
 
-    def _held_offers(self, entry: JournalEntry) -> list[Offer]:
+    def _held_offers(self, entry: JournalEntry) -> list[FeeOffer]:
         """The offers of those of an entry's forms that the node knows."""
         held = filter(None, self.chain.each("eth_getTransactionByHash", entry.hashes))
-        return [Offer(int(form["maxFeePerGas"], 16), int(form["maxPriorityFeePerGas"], 16)) for form in held]
+        return [FeeOffer(int(form["maxFeePerGas"], 16), int(form["maxPriorityFeePerGas"], 16)) for form in held]
 
     def _lock(self) -> FileLock:
         self._journal.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -288,7 +288,7 @@ class Wallet:
     def _receipt(self, entry: JournalEntry) -> dict[str, Any] | None:
         return next(filter(None, map(self.chain.receipt, entry.hashes)), None)
 
-    def _signed(self, entry: JournalEntry, offer: Offer) -> JournalEntry:
+    def _signed(self, entry: JournalEntry, offer: FeeOffer) -> JournalEntry:
         """The entry with one more form, which makes this offer."""
         fields = entry.fields | {"maxFeePerGas": offer.max_fee, "maxPriorityFeePerGas": offer.tip}
         form = self.account.signer.sign_transaction(fields).raw_transaction.to_0x_hex()

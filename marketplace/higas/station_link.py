@@ -31,7 +31,7 @@ class StationLink:
     @property
     def purpose(self) -> str:
         """What both sides sign in a handshake, so that it is valid for this task only."""
-        return signed.higas_purpose(self.market.chain.id, self.market.address, self.task)
+        return signed.handshake_purpose("higas", self.market.chain.id, self.market.address, self.task)
 
     def channel(self, turn: int) -> Channel:
         """The pair's channel number `turn`. One under notice cannot be funded again, so the next then replaces it."""

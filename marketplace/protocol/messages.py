@@ -53,7 +53,7 @@ class Manifest(Message):
     version: Literal[1, 2] = 2
     title: Title
     spec: Spec
-    job: Word  # the initial weights, the validation set and its statistics, encrypted to the committee
+    job: Word  # the validation bundle, encrypted to the committee; published manifests fix this name
     job_digest: Word
     buyer_key: Word
     allowed: tuple[Address, ...] = Field((), max_length=MAX_ALLOWED)
@@ -121,7 +121,7 @@ class Labels(NamedTuple):
     chain: int
     market: str
 
-    def job(self, buyer: str, salt: int) -> str:
+    def bundle(self, buyer: str, salt: int) -> str:
         """A buyer's validation bundle."""
         return f"job/{self.chain}/{self.market}/{buyer}/{salt}"
 

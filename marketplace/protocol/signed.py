@@ -24,9 +24,9 @@ def voucher_message(chain_id: int, pay_channel: str, channel: bytes, total: int)
     return encode_typed_data(domain, VOUCHER_TYPES, {"channel": channel, "total": total})
 
 
-def higas_purpose(chain_id: int, market: str, task: int) -> str:
-    """The `purpose` of the handshake between a company and its station, which ties it to one task."""
-    return f"higas/{chain_id}/{market}/{task}"
+def handshake_purpose(protocol: str, chain_id: int, market: str, task: int) -> str:
+    """The `purpose` of a handshake, which ties its connection to one protocol and one task."""
+    return f"{protocol}/{chain_id}/{market}/{task}"
 
 
 def handshake_message(purpose: str, caller: str, answerer: str, keys: Sequence[bytes]) -> SignableMessage:

@@ -51,7 +51,7 @@ class ProposalWithVotes:
 
 
 @dataclass
-class Round:
+class RoundEvents:
     """One round's posts, proposals and decision. Round 0 is enrolment, which the opening decision ends."""
 
     number: int
@@ -97,7 +97,7 @@ class Task:
     events: Sequence[Event]
     seats: list[Seat] = field(default_factory=list)
     members: list[str] = field(default_factory=list)  # those of the committee that have accepted
-    rounds: list[Round] = field(default_factory=lambda: [Round(0)])
+    rounds: list[RoundEvents] = field(default_factory=lambda: [RoundEvents(0)])
     lines: list[PayoutLine] = field(default_factory=list)
     earned: int | None = None  # set when it is settled
     closed_in: int | None = None  # the block in which it was settled or cancelled
@@ -128,7 +128,7 @@ class Task:
                     candidate.copies[args["member"]] = args["copy"]
                 case "Decided":
                     current.decision = candidate
-                    task.rounds.append(Round(current.number + 1))
+                    task.rounds.append(RoundEvents(current.number + 1))
                 case "Settled":
                     task.earned = args["earned"]
                 case "PoolOpened":
@@ -151,7 +151,7 @@ class Task:
         return self.phase.name.lower()
 
     @property
-    def round(self) -> Round:
+    def round(self) -> RoundEvents:
         """The current round, which has no decision yet."""
         return self.rounds[-1]
 

@@ -8,7 +8,7 @@ from marketplace.client.market import Market
 from marketplace.protocol.terms import STATES, Progress
 
 CLOSING_EVENTS = {"settled": "Settled", "cancelled": "Cancelled"}
-STORED = "census/2"
+STORED = "state_counts/2"
 
 
 class StateCounts(NamedTuple):

@@ -12,7 +12,7 @@ from marketplace.ethereum.tokens import Token
 from marketplace.protocol import settlement
 from marketplace.protocol.messages import Manifest
 from marketplace.protocol.priced_score import may_be_adjusted
-from marketplace.protocol.task_state import Round, Task
+from marketplace.protocol.task_state import RoundEvents, Task
 from marketplace.protocol.terms import NO_ALLOW_LIST, SCORE_SCALE, Phase, from_chain_score
 from marketplace.reports.state_counts import CLOSING_EVENTS
 from trainer.base.errors import InputError
@@ -104,7 +104,7 @@ def detail(task_files: TaskFiles, task: Task) -> dict[str, Any]:
     }
 
 
-def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, Any]:
+def round_record(task_files: TaskFiles, task: Task, played: RoundEvents) -> dict[str, Any]:
     """One round's scores, draw, posts and votes."""
     (score, _, left_out), decision = _outcome(task_files, task, played), played.decision
     return {
@@ -123,7 +123,7 @@ def round_record(task_files: TaskFiles, task: Task, played: Round) -> dict[str, 
     }
 
 
-def best_score(task_files: TaskFiles, task: Task, played: Round) -> float:
+def best_score(task_files: TaskFiles, task: Task, played: RoundEvents) -> float:
     """The best model's score after a decided round. If its report is needed and lost, the score that set the price."""
     assert played.decision is not None
     priced = played.decision.proposal.best
@@ -168,7 +168,7 @@ def manifest_of(task_files: TaskFiles, task: Task) -> Manifest | None:
     return _if_readable(lambda: task_files.manifest(task))
 
 
-def verdict_of(task_files: TaskFiles, task: Task, played: Round) -> Verdict | None:
+def verdict_of(task_files: TaskFiles, task: Task, played: RoundEvents) -> Verdict | None:
     """The verdict that decided a round, or None if there is none or it cannot be read."""
     decision = played.decision
     return _if_readable(lambda: task_files.report(task, decision).verdict) if decision else None
@@ -181,7 +181,7 @@ def _if_readable(read: Callable[[], T]) -> T | None:
         return None
 
 
-def _outcome(task_files: TaskFiles, task: Task, played: Round) -> tuple[float | None, float | None, list[Any]]:
+def _outcome(task_files: TaskFiles, task: Task, played: RoundEvents) -> tuple[float | None, float | None, list[Any]]:
     """A round's score, the best so far, and why seats were left out. Cached, as a report can be megabytes."""
     if played.decision is None:
         return None, None, []

@@ -16,7 +16,7 @@ from marketplace.protocol import settlement
 from marketplace.protocol.errors import Unavailable
 from marketplace.protocol.messages import best_on_chain
 from marketplace.protocol.priced_score import priced_score
-from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
+from marketplace.protocol.task_state import ProposalWithVotes, RoundEvents, Task
 from trainer.base.errors import InputError
 from trainer.task.refusal import WORDING
 
@@ -87,7 +87,7 @@ def _check(task_files: TaskFiles, task: Task, number: int | None, name: str, fau
     return Check(number, name, FAILS if reason else HOLDS, reason)
 
 
-def _votes_fault(task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
+def _votes_fault(task: Task, played: RoundEvents, decision: ProposalWithVotes) -> str | None:
     if strangers := decision.copies.keys() - set(task.members):
         return f"{min(strangers)} voted but is not a member of the committee"
     if len(decision.copies) < task.terms.quorum:
@@ -97,7 +97,7 @@ def _votes_fault(task: Task, played: Round, decision: ProposalWithVotes) -> str 
     return None
 
 
-def _report_fault(task_files: TaskFiles, task: Task, played: Round, decision: ProposalWithVotes) -> str | None:
+def _report_fault(task_files: TaskFiles, task: Task, played: RoundEvents, decision: ProposalWithVotes) -> str | None:
     """Check a report against the round's draw and posts. `TaskFiles.report` has checked it against the vote."""
     found = task_files.report(task, decision)
     if found.version < task_files.manifest(task).version:  # or a quorum could escape the replay
@@ -147,7 +147,7 @@ class Replay:
         self._task_files, self._task, self._key, self._device = task_files, task, key, device
         self._verifier: Verifier | None = None
 
-    def round(self, played: Round, decision: ProposalWithVotes) -> str | None:
+    def round(self, played: RoundEvents, decision: ProposalWithVotes) -> str | None:
         """Replay the next decision, and return what is wrong with it, or None."""
         from marketplace.roles.aggregator.verifier import Verifier
 

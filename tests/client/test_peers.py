@@ -42,10 +42,10 @@ def test_a_file_that_another_node_laid_out_differently_is_pinned_by_its_own_cid(
     content = random.Random(0).randbytes(300_000)
     with monkeypatch.context() as patch:  # three levels of links, where this node would make one block
         patch.setattr(ipfs, "LAYOUT", ipfs.LAYOUT | {"chunker": "size-10000", "max-file-links": 5})
-        file = there.put(content, "job")
+        file = there.put(content, "bundle")
     here.keep(file, len(content), "kept")
     assert here.holds(file) and here.put(content, "again") != file
-    there.release("job")
+    there.release("bundle")
     for node in nodes:
         node.run("repo", "gc")
     assert here.get(file, len(content)) == content
@@ -70,7 +70,7 @@ def test_the_cid_does_not_depend_on_the_nodes_import_profile(kubo, tmp_path, req
     other.start()
     monkeypatch.setitem(ipfs.LAYOUT, "chunker", "size-1000")  # as many blocks as 190 MB has
     content = random.Random(1).randbytes(190_000)
-    assert Storage(other.url).put(content, "job") == Storage(kubo.url).put(content, "job")
+    assert Storage(other.url).put(content, "bundle") == Storage(kubo.url).put(content, "job")
 
 
 def test_a_hung_node_is_reported_quickly_and_gets_its_peers_back(nodes, monkeypatch):

@@ -14,7 +14,7 @@ from trainer.workflows import simulation
 from trainer.workflows.draft_higas import forecast_settings
 
 
-def job_for(members, folder, test_since=None, numbers=None, **higas):
+def bundle_for(members, folder, test_since=None, numbers=None, **higas):
     """The task that `higas demo` would publish, but on all test rows, and with fewer inputs if `numbers` names them."""
     draft = forecast_settings(folder, members, test_since=test_since)
     draft["data"] |= {"numbers": numbers} if numbers else {}
@@ -23,14 +23,14 @@ def job_for(members, folder, test_since=None, numbers=None, **higas):
     )
 
 
-def site_of(job, source):
-    return Site(History.read(source, job.spec.recipe, job.checkpoint.statistics), job.checkpoint)
+def site_of(bundle, source):
+    return Site(History.read(source, bundle.spec.recipe, bundle.checkpoint.statistics), bundle.checkpoint)
 
 
-def federate(job, sources, rounds=4, seed=0):
+def federate(bundle, sources, rounds=4, seed=0):
     """The sites, the last state and the last verdict."""
-    sites = [site_of(job, source) for source in sources]
-    *_, (state, verdict) = simulation.play(simulation.opened(job), [site.seller() for site in sites], rounds, seed)
+    sites = [site_of(bundle, source) for source in sources]
+    *_, (state, verdict) = simulation.play(simulation.opened(bundle), [site.seller() for site in sites], rounds, seed)
     return sites, state, verdict
 
 

@@ -69,12 +69,12 @@ def test_shapley_values_are_those_of_fitting_each_coalition_anew(own, stations, 
     _, fitting = own
     signals, _, measures = fit(fitting, [stations[0], stations[1], gappy])
 
-    def worth(places):
+    def utility(places):
         return -fitting.conclude({place: signals[place] for place in places})[1].company.together.wape
 
     orders = list(itertools.permutations(range(3)))
     for place in range(3):
-        gains = [worth(order[: order.index(place) + 1]) - worth(order[: order.index(place)]) for order in orders]
+        gains = [utility(order[: order.index(place) + 1]) - utility(order[: order.index(place)]) for order in orders]
         assert measures.values[place] == approx(np.mean(gains))
 
 

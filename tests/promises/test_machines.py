@@ -97,7 +97,7 @@ def test_each_file_opens_for_its_own_readers_alone(traded):
         assert envelope.HEAD.unpack_from(sealed)[2] == len(found)
         return found
 
-    assert readers(manifest.job, manifest.job_digest, labels.job(task.terms.buyer, task.terms.salt)) == set(MEMBERS)
+    assert readers(manifest.job, manifest.job_digest, labels.bundle(task.terms.buyer, task.terms.salt)) == set(MEMBERS)
     for played, votes in zip(task.rounds, copies(rig, task), strict=False):
         for seat, post in played.posts.items():
             label = labels.update(task.id, played.number, task.seats[seat].seller)
@@ -111,17 +111,20 @@ def test_each_file_opens_for_its_own_readers_alone(traded):
 
 def test_no_ipfs_repository_or_chain_shows_weights_or_data(traded):
     rig, task = traded
-    key, job = rig.session(MEMBERS[0]).account.box_key, ValidationBundle.from_file(rig.folder / "task.toml")
-    secrets = [job.validation.x, *(np.load(rig.folder / f"{name}.npz")["x"] for name in ("validation", *rig.sellers))]
-    models = [job.checkpoint.weights, rig.task_files.model(task, key, job.checkpoint).weights]
+    key, bundle = rig.session(MEMBERS[0]).account.box_key, ValidationBundle.from_file(rig.folder / "task.toml")
+    secrets = [
+        bundle.validation.x,
+        *(np.load(rig.folder / f"{name}.npz")["x"] for name in ("validation", *rig.sellers)),
+    ]
+    models = [bundle.checkpoint.weights, rig.task_files.model(task, key, bundle.checkpoint).weights]
     for played in task.rounds:
         for seat, post in played.posts.items():
             label = rig.task_files.labels.update(task.id, played.number, task.seats[seat].seller)
-            models.append(Update.loads(job.spec, rig.task_files.get_sealed(*post, label, key, 2**24)).delta)
+            models.append(Update.loads(bundle.spec, rig.task_files.get_sealed(*post, label, key, 2**24)).delta)
     secrets += [tensor.numpy() for weights in models for tensor in weights.values() if tensor.numel() > 100]
     pieces = {raw[at : at + 16] for raw in (each.tobytes() for each in secrets) for at in range(0, 512, 64)}
     pieces = {piece for piece in pieces if len(set(piece)) > 8} | {b'"data_offsets"'}
-    assert len(pieces) > 100 and sum(piece in job.dumps() for piece in pieces) > 10  # the search does find plaintext
+    assert len(pieces) > 100 and sum(piece in bundle.dumps() for piece in pieces) > 10  # the search does find plaintext
 
     files = [path for node in rig.nodes.values() for path in node.repository.rglob("*") if path.is_file()]
     logs = rig.chain.rpc("eth_getLogs", {"fromBlock": "0x0"})

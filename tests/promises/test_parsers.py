@@ -72,8 +72,8 @@ def version_1_report(seats, refusal="it posted nothing", **changes):
 
 
 @pytest.fixture(scope="module")
-def job(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("job")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
     settings = {"data": {"validation": str(blobs(folder / "rows.npz", 30, 0))}, "model": {"hidden": [4]}}
     return ValidationBundle.from_task(
         TaskFile.parse({"version": 2, "metric": "accuracy"} | settings, "the task"), folder
@@ -81,9 +81,9 @@ def job(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def documents(job):
+def documents(bundle):
     copy, allowed = fullest_copy(1), ["0x" + "11" * 20]
-    manifest = Manifest(title="A task", spec=job.spec, job=WORD, job_digest=WORD, buyer_key=WORD, allowed=allowed)
+    manifest = Manifest(title="A task", spec=bundle.spec, job=WORD, job_digest=WORD, buyer_key=WORD, allowed=allowed)
     return {
         "manifest": (fuzzing.read_manifest, manifest.encode(), MAX_MANIFEST_BYTES),
         "copy": (fuzzing.read_copy, copy.encode(), LARGEST_COPY),
@@ -93,35 +93,35 @@ def documents(job):
 
 
 @pytest.mark.parametrize("kind", ["manifest", "copy", "report", "version 1 report"])
-def test_fuzzed_messages_are_read_or_refused(job, documents, kind):
+def test_fuzzed_messages_are_read_or_refused(bundle, documents, kind):
     read, document, _ = documents[kind]
-    accepted, refused = fuzzing.survives(read, job.spec, fuzzing.mutants, document, 1000, Random(0))
+    accepted, refused = fuzzing.survives(read, bundle.spec, fuzzing.mutants, document, 1000, Random(0))
     assert accepted > 10 and refused > 500
 
 
 @pytest.mark.parametrize("kind", ["manifest", "copy", "report", "version 1 report"])
-def test_messages_stuffed_to_their_limit_are_refused_within_the_caps(job, documents, kind):
+def test_messages_stuffed_to_their_limit_are_refused_within_the_caps(bundle, documents, kind):
     read, document, limit = documents[kind]
-    accepted, refused = fuzzing.survives(read, job.spec, fuzzing.floods, document, limit, 2, Random(0))
+    accepted, refused = fuzzing.survives(read, bundle.spec, fuzzing.floods, document, limit, 2, Random(0))
     assert accepted == 0 and refused > 8
 
 
-def test_fuzzed_updates_are_read_or_refused(job):
-    raw = Update(100, job.checkpoint.trained).dumps()
-    assert fuzzing.survives(fuzzing.read_update, job.spec, fuzzing.update_mutants, raw, 1000, Random(0))[1] > 500
+def test_fuzzed_updates_are_read_or_refused(bundle):
+    raw = Update(100, bundle.checkpoint.trained).dumps()
+    assert fuzzing.survives(fuzzing.read_update, bundle.spec, fuzzing.update_mutants, raw, 1000, Random(0))[1] > 500
 
 
 @pytest.mark.parametrize("seats", [1, MAX_SELLERS])
-def test_no_seller_can_push_an_honest_copy_past_the_limits(job, seats):
+def test_no_seller_can_push_an_honest_copy_past_the_limits(bundle, seats):
     raw = fullest_copy(seats).encode()
     assert len(raw) <= COPY_BYTES_A_SEAT * (seats + 1)
-    assert fuzzing.read_copy(raw, job.spec).seat_points[0] == ALL_POINTS
+    assert fuzzing.read_copy(raw, bundle.spec).seat_points[0] == ALL_POINTS
 
 
 @pytest.mark.parametrize("mark", ["\0", ","])
-def test_a_version_1_report_opens_whatever_its_sellers_made_it_say(job, mark):
+def test_a_version_1_report_opens_whatever_its_sellers_made_it_say(bundle, mark):
     raw = copy_of(version_1_report(MAX_SELLERS, mark * 200).decode(), MAX_SELLERS).encode()
-    assert fuzzing.read_copy(raw, job.spec).seat_points[0] == ALL_POINTS
+    assert fuzzing.read_copy(raw, bundle.spec).seat_points[0] == ALL_POINTS
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ METRICS: dict[str, Metric] = {
 
 
 def named(name: str) -> Metric:
+    """The metric of this name. Raises InputError if there is none."""
     if name not in METRICS:
         raise InputError(f"{name!r} is not a metric; use one of {', '.join(METRICS)}")
     return METRICS[name]

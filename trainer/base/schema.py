@@ -27,6 +27,7 @@ class Schema(BaseModel):
             raise InputError(f"{source}: {printable(problem)}") from None
 
     def encode(self) -> bytes:
+        """The model as compact JSON, which `parse` reads back."""
         return self.model_dump_json().encode()
 
 
@@ -44,6 +45,7 @@ def _first_problem(error: ValidationError, fields: list[str]) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file's tables. Raises InputError if it cannot be read or parsed."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

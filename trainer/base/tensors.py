@@ -31,6 +31,7 @@ def dumps(tensors: Mapping[str, Any], metadata: str = "") -> bytes:
 
 
 def loads(raw: bytes, expected: Layout | None = None) -> Weights:
+    """A safetensors file's tensors, checked against `expected` if that is given."""
     import torch
 
     return {name: torch.from_numpy(array) for name, array in load_arrays(raw, expected).items()}
@@ -54,14 +55,17 @@ def load_arrays(raw: bytes, expected: Layout | None = None) -> dict[str, np.ndar
 
 
 def metadata(raw: bytes) -> str:
+    """The text that `dumps` stored beside the tensors. Only the header is read."""
     return _header(raw)[1]
 
 
 def layout(tensors: Mapping[str, Tensor]) -> Layout:
+    """Each tensor's shape and type, by name."""
     return {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in tensors.items()}
 
 
 def check_layout(found: Layout, expected: Layout) -> None:
+    """Raise InputError unless the tensors have exactly the expected names, shapes and types."""
     cure = "use the tensors of this model"
     if extra := found.keys() - expected.keys():
         raise InputError(f"tensor {min(extra)[:80]!r} is not expected; {cure}")

@@ -73,4 +73,5 @@ class Reward(Schema):
     shapley: float = Field(0, ge=0, le=1)  # Eq. 16, with Shapley values for contributions
 
     def share(self, rule: str) -> float:
+        """The reward for its data plus that for the model, by the paper's formula or else by Shapley value."""
         return self.data + (self.paper if rule == "paper" else self.shapley)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -17,6 +17,8 @@ from trainer.higas.settings import HigasSettings
 from trainer.pay.rule import ALL_POINTS, Award, PayRule, Round, Value
 
 if TYPE_CHECKING:
+    from trainer.data.source import Source
+    from trainer.task.checkpoint import Checkpoint
     from trainer.task.spec import Spec
     from trainer.task.update import Update
 
@@ -57,6 +59,14 @@ class HigasRule(PayRule):
             return SelfReportedScores.parse(update.figures, "the figures").rows == update.samples
         except InputError:
             return False
+
+    @classmethod
+    def simulated_seller(cls, source: Source, initial: Checkpoint, device: str) -> Callable[[Checkpoint, int], Update]:
+        """A company with this history and no stations."""
+        from trainer.higas.history import History
+        from trainer.higas.site import Site
+
+        return Site(History.read(source, initial.spec.recipe, initial.statistics), initial, device).seller()
 
     @property
     def exact(self) -> bool:

@@ -18,18 +18,20 @@ BATCHES = 8  # forecast at once, which takes about the memory of training on one
 
 
 class Site:
+    """One company's training, beside the model that it would have had alone."""
+
     def __init__(self, history: History, initial: Checkpoint, device: str = "cpu") -> None:
         self.history, self._device = history, device
         self.initial = self._own = initial
         self._alone = [self._accuracy(initial)]  # after each round of training on its own rows only
 
     def update(self, model: Checkpoint, seed: int, rounds: int) -> Update:
-        """From the joint model as it stands after `rounds`, with the figures of that model."""
+        """Train the joint model as it stands after `rounds`, and attach that model's scores to the update."""
         trained = update.train(model, self.history.train, seed=seed, device=self._device)
         return replace(trained, figures=self.figures(model, rounds).model_dump(mode="json"))
 
     def seller(self) -> Callable[[Checkpoint, int], Update]:
-        """For a simulation."""
+        """This company as a seller in a simulation, which calls it once a round."""
         rounds = itertools.count()
         return lambda model, seed: self.update(model, seed, next(rounds))
 
@@ -51,7 +53,7 @@ class Site:
         )
 
     def forecast(self, model: Checkpoint) -> np.ndarray:
-        """For every row of its history."""
+        """The model's forecast for every row of the company's history."""
         module, block = model.module(), model.spec.training.batch_size * BATCHES
 
         def outputs(x: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from trainer.base.schema import Schema
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.operations import MAX_CONSTANT_BYTES, MAX_NODES, Name
-from trainer.models.values import MAX_RANK, TensorSpec, Value, require
+from trainer.models.values import MAX_RANK, NodeValue, TensorSpec, require
 
 if TYPE_CHECKING:
     from trainer.data.recipe import Recipe
@@ -52,7 +52,7 @@ Node = Annotated[AnyOperation, Field(discriminator="op"), BeforeValidator(_allow
 class ShapeInference:
     """Works out a graph's shapes, tensors and costs for one row, node by node, and enforces the limits."""
 
-    values: list[Any]  # the input, then each node's Value; a recurrent layer has a tuple of them
+    values: list[Any]  # the input, then each node's NodeValue; a recurrent layer has a tuple of them
     loose: dict[str, TensorSpec]
     tensors: dict[str, TensorSpec] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # by layer name, since a layer may be used more than once
@@ -75,7 +75,7 @@ class ShapeInference:
             self.values.append(node.infer(*inputs))
             return
         require(
-            all(isinstance(value, Value) for value in inputs),
+            all(isinstance(value, NodeValue) for value in inputs),
             "its input is a recurrent layer's tuple of results, of which a pick node must choose one",
         )
         found = node.infer(*inputs)
@@ -93,7 +93,7 @@ class ShapeInference:
         _limit(self.steps, MAX_STEPS, "recurrent steps a sample")
         _limit(self.constant_bytes, MAX_CONSTANT_BYTES, "bytes of constants outside its state dict")
 
-    def _add_layer(self, node: layers.Layer, x: Value) -> None:
+    def _add_layer(self, node: layers.Layer, x: NodeValue) -> None:
         tensors = {f"{node.name}.{name}": spec for name, spec in node.tensors(x).items()}
         settings = (vars(node) | {"inputs": ()}, tensors, x.rank if isinstance(node, layers.BatchNorm) else 0)
         if node.name not in self.settings:
@@ -126,7 +126,7 @@ class Graph(Schema):
         """The shape of every node's result, and the model's tensors and costs."""
         require(len(self.input.shape) < MAX_RANK, f"the input has over {MAX_RANK} dimensions; reshape it")
         _limit(sum(len(node.inputs) for node in self.nodes), MAX_LINKS, "links between its nodes; make it smaller")
-        inferred = ShapeInference([Value((1, *self.input.shape), self.input.dtype, 0)], self.loose)
+        inferred = ShapeInference([NodeValue((1, *self.input.shape), self.input.dtype, 0)], self.loose)
         for number, node in enumerate(self.nodes, 1):
             try:
                 inferred.add(node)
@@ -138,7 +138,7 @@ class Graph(Schema):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         last = self.inferred.values[-1]
-        fits = isinstance(last, Value) and last == Value((1, *last.shape[-1:]), "float32", 0) and last.rank == 2
+        fits = isinstance(last, NodeValue) and last == NodeValue((1, *last.shape[-1:]), "float32", 0) and last.rank == 2
         require(fits, "the model's output is not float32 of shape (rows, outputs); change its last step")
         for name in self.loose.keys() | self.inferred.settings.keys():
             plain = not any(keyword.iskeyword(part) or part.startswith(("__", UNNAMED)) for part in name.split("."))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from trainer.models.operations import Name, Offset, Operation, Probability
-from trainer.models.values import MAX_RANK, Size, TensorSpec, Value, require
+from trainer.models.values import MAX_RANK, NodeValue, Size, TensorSpec, require
 
 Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=2**16)], ...], Field(min_length=1, max_length=3)]
 Margins = Annotated[tuple[Annotated[int, Field(ge=0, le=2**16)], ...], Field(min_length=1, max_length=3)]
@@ -21,7 +21,7 @@ class Layer(Operation):
 
     name: Name
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         """The layer's tensors for input `x`, by their names within the layer, such as "weight"."""
         raise NotImplementedError
 
@@ -37,13 +37,13 @@ class Linear(Layer):
     features: Size
     bias: bool = True
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         return inputs[0].require_float().resized(inputs[0].rank - 1, self.features)
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         return _affine((self.features, x.shape[-1]), (self.features,) if self.bias else None)
 
-    def flops(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: NodeValue, *inputs: NodeValue) -> int:
         return 2 * result.size * inputs[0].shape[-1]
 
 
@@ -54,7 +54,7 @@ class Window(Operation):
     stride: Sides
     padding: Margins
 
-    def slide(self, x: Value, spans: tuple[int, ...]) -> Value:
+    def slide(self, x: NodeValue, spans: tuple[int, ...]) -> NodeValue:
         """The shape after sliding over `x`. `spans` is the window's extent on each axis, dilation included."""
         require(
             len(self.kernel) == len(self.stride) == len(self.padding), "kernel, stride and padding differ in length"
@@ -73,14 +73,14 @@ class Pool(Window):
     function: Literal["max", "avg"]
     count_padding: bool = True
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         result = self.slide(inputs[0], self.kernel)
         for kernel, padding, side in zip(self.kernel, self.padding, inputs[0].shape[2:], strict=True):
             require(2 * padding <= kernel, "its padding is over half its window")
             require(kernel <= side or len(self.kernel) < 3, "its window is larger than its input")
         return result
 
-    def flops(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: NodeValue, *inputs: NodeValue) -> int:
         return result.size * math.prod(self.kernel)
 
 
@@ -93,7 +93,7 @@ class Conv(Layer, Window):
     groups: Size = 1
     bias: bool = True
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         require(len(self.dilation) == len(self.kernel), "dilation and kernel differ in length")
         spans = tuple(gap * (side - 1) + 1 for side, gap in zip(self.kernel, self.dilation, strict=True))
         result = self.slide(inputs[0], spans)
@@ -103,14 +103,14 @@ class Conv(Layer, Window):
         )
         return result.resized(1, self.channels)
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         weight = (self.channels, x.shape[1] // self.groups, *self.kernel)
         return _affine(weight, (self.channels,) if self.bias else None)
 
-    def flops(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: NodeValue, *inputs: NodeValue) -> int:
         return 2 * result.size * inputs[0].shape[1] // self.groups * math.prod(self.kernel)
 
-    def scratch(self, result: Value, *inputs: Value) -> int:
+    def scratch(self, result: NodeValue, *inputs: NodeValue) -> int:
         """Some of torch's kernels copy out every window, and some pad the input."""
         x = inputs[0]
         padded = math.prod(side + 2 * padding for side, padding in zip(x.shape[2:], self.padding, strict=True))
@@ -125,11 +125,11 @@ class BatchNorm(Layer):
     momentum: Annotated[float, Field(ge=0, le=1)] | None = 0.1
     affine: bool = True
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         require(2 <= inputs[0].rank <= 5 and inputs[0].rows is not None, "it takes a batch, in 2 to 5 dimensions")
         return inputs[0].require_float().require_not_batch_axis(1)
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         channels = x.shape[1:2]
         running = (TensorSpec(channels), TensorSpec(channels), TensorSpec((), "int64"))
         return (_affine(channels, channels) if self.affine else {}) | dict(zip(STATISTICS, running, strict=True))
@@ -144,11 +144,11 @@ class LayerNorm(Layer):
     affine: bool = True
     bias: bool = True
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0].require_float()
         return x.require_not_batch_axis(*range(x.rank - self.dimensions, x.rank))
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         shape = x.shape[-self.dimensions :]
         return _affine(shape, shape if self.bias else None) if self.affine else {}
 
@@ -161,13 +161,13 @@ class GroupNorm(Layer):
     eps: Epsilon = 1e-5
     affine: bool = True
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0].require_images(max(inputs[0].rank - 2, 0))
         require(x.shape[1] % self.groups == 0, "its channels are not a multiple of its groups")
         require(math.prod(x.shape[1:]) > self.groups, "each group would hold one value, which cannot be normalised")
         return x
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         return _affine(x.shape[1:2], x.shape[1:2]) if self.affine else {}
 
 
@@ -179,12 +179,12 @@ class Embedding(Layer):
     features: Size
     padding: Offset | None = None
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         require(inputs[0].dtype == "int64", f"it takes int64 tokens and gets {inputs[0].dtype}")
         require((self.padding or 0) < self.count, "its padding index is out of range")
         return replace(inputs[0], shape=(*inputs[0].shape, self.features), dtype="float32")
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         return _affine((self.count, self.features), None)
 
 
@@ -210,7 +210,7 @@ class Recurrent(Layer):
         """2 if it is bidirectional, else 1."""
         return 1 + self.bidirectional
 
-    def infer(self, *inputs: Value) -> tuple[Value, ...]:
+    def infer(self, *inputs: NodeValue) -> tuple[NodeValue, ...]:
         x, *first = inputs
         batch, time = (0, 1) if self.batch_first else (1, 0)
         require(x.require_float().rank == 3, f"it takes 3 dimensions and gets {x.rank}")
@@ -221,11 +221,11 @@ class Recurrent(Layer):
         require(not first or first == state, "its initial state has the wrong shape or type")
         return outputs, *state
 
-    def steps(self, x: Value) -> int:
+    def steps(self, x: NodeValue) -> int:
         """How many time steps it takes for input `x`, over all layers and directions."""
         return x.shape[1 if self.batch_first else 0] * self.layers * self.directions
 
-    def tensors(self, x: Value) -> dict[str, TensorSpec]:
+    def tensors(self, x: NodeValue) -> dict[str, TensorSpec]:
         gates, shapes = GATES[self.cell] * self.hidden, dict[str, TensorSpec]()
         for layer in range(self.layers):
             width = self.directions * self.hidden if layer else x.shape[2]
@@ -235,8 +235,8 @@ class Recurrent(Layer):
                 shapes |= {f"bias_{side}_{end}": TensorSpec((gates,)) for side in ("ih", "hh") if self.bias}
         return shapes
 
-    def flops(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: NodeValue, *inputs: NodeValue) -> int:
         return 2 * math.prod(result.shape[:2]) * sum(spec.size for spec in self.tensors(inputs[0]).values())
 
-    def scratch(self, result: Value, *inputs: Value) -> int:
+    def scratch(self, result: NodeValue, *inputs: NodeValue) -> int:
         return result.size * self.layers * (2 * GATES[self.cell] + 2)

@@ -14,7 +14,7 @@ from trainer.base.tensors import Weights, check_layout, layout
 from trainer.models import layers
 from trainer.models import operations as ops
 from trainer.models.graph import UNNAMED, Graph
-from trainer.models.values import Value
+from trainer.models.values import NodeValue
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{n: getattr(functional, n) for n in ("selu", "gelu", "silu", "mish", "softplus", "hardsigmoid", "hardswish")},
@@ -109,7 +109,7 @@ def _call(node: Any, module: nn.Module, x: Tensor, *state: Tensor) -> Any:
         ) from None
 
 
-def _module(node: ops.Operation, x: Value) -> nn.Module:
+def _module(node: ops.Operation, x: NodeValue) -> nn.Module:
     match node:
         case layers.Linear():
             return nn.Linear(x.shape[-1], node.features, node.bias)

@@ -14,10 +14,10 @@ from trainer.models.values import (
     MIXES_ROWS,
     Axis,
     Dtype,
+    NodeValue,
     Shape,
     Size,
     TensorSpec,
-    Value,
     broadcast,
     require,
 )
@@ -51,15 +51,15 @@ class Operation(Schema):
     op: str
     inputs: tuple[Annotated[int, Field(ge=0, le=MAX_NODES)], ...] = Field((), max_length=1024)
 
-    def infer(self, *inputs: Value) -> Any:
-        """The result's Value. Raises ValueError if the operation cannot take these inputs."""
+    def infer(self, *inputs: NodeValue) -> Any:
+        """The result's NodeValue. Raises ValueError if the operation cannot take these inputs."""
         raise NotImplementedError
 
-    def flops(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: NodeValue, *inputs: NodeValue) -> int:
         """Floating-point operations for one row."""
         return max(value.size for value in (result, *inputs))
 
-    def scratch(self, result: Value, *inputs: Value) -> int:
+    def scratch(self, result: NodeValue, *inputs: NodeValue) -> int:
         """How many temporary values it may hold for one row, besides its result."""
         return 0
 
@@ -72,8 +72,8 @@ class Stored(Operation):
     name: Name
     spec: TensorSpec
 
-    def infer(self, *inputs: Value) -> Value:
-        return Value(*self.spec)
+    def infer(self, *inputs: NodeValue) -> NodeValue:
+        return NodeValue(*self.spec)
 
 
 class Pick(Operation):
@@ -82,7 +82,7 @@ class Pick(Operation):
     op: Literal["pick"] = "pick"
     index: int = Field(ge=0, le=2)
 
-    def infer(self, *inputs: Any) -> Value:
+    def infer(self, *inputs: Any) -> NodeValue:
         require(isinstance(inputs[0], tuple) and self.index < len(inputs[0]), "its input has no result with this index")
         return inputs[0][self.index]
 
@@ -107,13 +107,13 @@ class Constant(Operation):
 
         return np.frombuffer(self.raw, np.dtype(self.dtype).newbyteorder("<")).astype(self.dtype).reshape(self.shape)
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         require(
             len(self.raw) == TensorSpec(self.shape, self.dtype).nbytes,
             "the length of its data does not match its shape",
         )
         require(self.dtype != "bool" or max(self.raw) <= 1, "its data holds values other than 0 and 1")
-        return Value(self.shape, self.dtype)
+        return NodeValue(self.shape, self.dtype)
 
 
 class Unary(Operation):
@@ -123,7 +123,7 @@ class Unary(Operation):
     function: UnaryName
     alpha: Real = 1.0  # of leaky_relu and elu
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         return inputs[0].require_float()
 
 
@@ -134,7 +134,7 @@ class Binary(Operation):
     op: Literal["binary"] = "binary"
     function: BinaryName
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         types = {"div": ["float32"], "pow": ["float32"], "eq": ["float32", "int64", "bool"]}
         allowed = ["bool"] if self.function.startswith("logical") else types.get(self.function, ["float32", "int64"])
         require(
@@ -151,7 +151,7 @@ class Where(Operation):
     arity = (3,)
     op: Literal["where"] = "where"
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         condition, chosen, other = inputs
         require(
             condition.dtype == "bool" != chosen.dtype == other.dtype,
@@ -166,7 +166,7 @@ class Cast(Operation):
     op: Literal["cast"] = "cast"
     dtype: Dtype
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         return replace(inputs[0], dtype=self.dtype)
 
 
@@ -177,7 +177,7 @@ class Softmax(Operation):
     axis: Axis
     log: bool = False
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         return inputs[0].require_float().require_not_batch_axis(self.axis)
 
 
@@ -188,7 +188,7 @@ class Reduce(Operation):
     function: Literal["sum", "mean", "amax", "amin"]
     axes: Axes
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0].require_float() if self.function == "mean" else inputs[0]
         require(x.dtype != "bool", "it takes float32 or int64 and gets bool")
         require(0 < len(self.axes) == len(set(self.axes)), "it needs distinct axes")
@@ -203,18 +203,18 @@ class Reshape(Operation):
     op: Literal["reshape"] = "reshape"
     shape: BatchShape
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0]
         require(self.shape.count(-1) == (x.rows is not None), MIXES_ROWS)
         if x.rows is None:
             require(math.prod(self.shape) == x.size, "the new shape has a different number of elements")
-            return Value(self.shape, x.dtype)
+            return NodeValue(self.shape, x.dtype)
         axis = self.shape.index(-1)
         stride = math.prod(x.shape[x.rows + 1 :]) * x.run  # values from one row to the next
         before, after = math.prod(self.shape[:axis]), math.prod(self.shape[axis + 1 :])
         require(stride % after == 0 and x.size // stride % before == 0, MIXES_ROWS)
         shape = (*self.shape[:axis], x.size // (before * after), *self.shape[axis + 1 :])
-        return Value(shape, x.dtype, axis, stride // after)
+        return NodeValue(shape, x.dtype, axis, stride // after)
 
 
 class Expand(Operation):
@@ -224,14 +224,14 @@ class Expand(Operation):
     op: Literal["expand"] = "expand"
     shape: BatchShape
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0]
         rows = self.shape.index(-1) if -1 in self.shape else None
         require(
             self.inputs[1:] == ((0,) if x.rows is None and rows is not None else ()),
             "it takes the model's input as a second input when, and only when, it adds the batch axis",
         )
-        target = Value(tuple(map(abs, self.shape)), x.dtype, rows if x.rows is None else None)
+        target = NodeValue(tuple(map(abs, self.shape)), x.dtype, rows if x.rows is None else None)
         result = broadcast(x, target)
         require(x.rank == target.rank and result.batch_shape == self.shape, "its input does not fit the new shape")
         return result
@@ -243,7 +243,7 @@ class Permute(Operation):
     op: Literal["permute"] = "permute"
     axes: Axes
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0]
         require(x.rank and sorted(self.axes) == list(range(x.rank)), "it must name each axis once")
         rows = None if x.rows is None else self.axes.index(x.rows)
@@ -259,7 +259,7 @@ class Slice(Operation):
     stop: Size
     step: Size = 1
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0].require_not_batch_axis(self.axis)
         require(self.start < self.stop <= x.shape[self.axis], "the slice is empty or out of range")
         return x.resized(self.axis, len(range(self.start, self.stop, self.step)))
@@ -272,7 +272,7 @@ class Gather(Operation):
     op: Literal["gather"] = "gather"
     axis: Axis
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x, index = inputs
         fits = index.resized(self.axis, 1) == replace(x.resized(self.axis, 1), dtype="int64")
         require(fits, "its index must be int64 and match its input on the other axes")
@@ -286,7 +286,7 @@ class Concat(Operation):
     op: Literal["concat"] = "concat"
     axis: Axis
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         require(
             len({value.resized(self.axis, 1) for value in inputs}) == 1,
             "its inputs differ in type, or in size on another axis",
@@ -300,16 +300,16 @@ class Matmul(Operation):
     arity = (2,)
     op: Literal["matmul"] = "matmul"
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         left, right = (value.require_float() for value in inputs)
         result = broadcast(left.resized(left.rank - 1, 1), right.resized(right.rank - 2, 1))
         require(left.rank > 1 and left.shape[-1] == right.shape[-2], "the shapes of its inputs do not match")
         return result
 
-    def flops(self, result: Value, *inputs: Value) -> int:
+    def flops(self, result: NodeValue, *inputs: NodeValue) -> int:
         return 2 * result.size * inputs[0].shape[-1]
 
-    def scratch(self, result: Value, *inputs: Value) -> int:
+    def scratch(self, result: NodeValue, *inputs: NodeValue) -> int:
         """Broadcasting copies both sides."""
         return math.prod(result.shape[:-2]) * sum(math.prod(value.shape[-2:]) for value in inputs)
 
@@ -322,7 +322,7 @@ class Pad(Operation):
     mode: Literal["constant", "reflect", "replicate"] = "constant"
     fill: Real = 0.0
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         x = inputs[0].require_float()
         if self.mode != "constant":
             require(
@@ -345,6 +345,6 @@ class Dropout(Operation):
     chance: Probability
     channels: bool = False
 
-    def infer(self, *inputs: Value) -> Value:
+    def infer(self, *inputs: NodeValue) -> NodeValue:
         require(not self.channels or 3 <= inputs[0].rank <= 5, "it takes 3 to 5 dimensions")
         return inputs[0].require_float()

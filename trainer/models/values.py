@@ -42,7 +42,7 @@ class TensorSpec(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Value:
+class NodeValue:
     """A node's result for a batch of one row.
 
     `rows` is the batch axis, or None if the result is the same for every batch. With n rows that axis is n times as
@@ -91,7 +91,7 @@ class Value:
         return self.require_float().require_not_batch_axis(*range(1, self.rank))
 
 
-def broadcast(*values: Value) -> Value:
+def broadcast(*values: NodeValue) -> NodeValue:
     """The result of an elementwise operation, with the first value's type."""
     rank = max(value.rank for value in values)
     shapes = [(1,) * (rank - value.rank) + value.shape for value in values]
@@ -100,8 +100,8 @@ def broadcast(*values: Value) -> Value:
     require(fits, "the shapes of its inputs do not match")
     places = {(v.rows + rank - v.rank, v.run, v.shape[v.rows]) for v in values if v.rows is not None}
     if not places:
-        return Value(shape, values[0].dtype)
+        return NodeValue(shape, values[0].dtype)
     axis, run, _ = places.pop()
     alone = all(each[axis] == 1 for each, value in zip(shapes, values, strict=True) if value.rows is None)
     require(alone and not places, MIXES_ROWS)
-    return Value(shape, values[0].dtype, axis, run)
+    return NodeValue(shape, values[0].dtype, axis, run)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from trainer.pay.standing import Standing
 
 if TYPE_CHECKING:
+    from trainer.data.source import Source
     from trainer.task.checkpoint import Checkpoint
     from trainer.task.spec import Spec
     from trainer.task.update import Update
@@ -77,6 +78,13 @@ class PayRule(ABC):
     def accepts(cls, update: Update) -> bool:
         """Whether an update comes with the figures that this rule needs, and no others."""
         return update.figures is None
+
+    @classmethod
+    def simulated_seller(
+        cls, source: Source, initial: Checkpoint, device: str
+    ) -> Callable[[Checkpoint, int], Update] | None:
+        """What stands in for `seller_command` in a simulation, or None if plain training does."""
+        return None
 
     @property
     def exact(self) -> bool:

@@ -15,7 +15,7 @@ from trainer.base.schema import Schema
 from trainer.base.tensors import Weights
 from trainer.data.examples import Examples
 from trainer.task.checkpoint import Checkpoint
-from trainer.task.spec import MAX_JOB_BYTES, MAX_SCORING_FLOPS, Spec
+from trainer.task.spec import MAX_BUNDLE_BYTES, MAX_SCORING_FLOPS, Spec
 from trainer.task.task_file import TaskFile
 
 MODEL, STEERS, OWN = "checkpoint", "steers", "own"  # names in the file
@@ -27,7 +27,7 @@ OWN_STEPS = 20_000  # and so does one with many steps a round
 OWN_BYTES = 2**26  # a larger model keeps fewer of those rounds' results
 
 
-class _Header(Schema):
+class _BundleHeader(Schema):
     version: Literal[1, 2] = 2
 
 
@@ -72,14 +72,14 @@ class ValidationBundle:
         arrays = self.validation.tensors() | {MODEL: _as_array(self.checkpoint.dumps())}
         arrays[STEERS] = np.isin(np.arange(len(self.validation)), self.steering)
         arrays |= {f"{OWN}/{stage}": _as_array(tensors.dumps(own)) for stage, own in enumerate(self.own_models)}
-        if sum(array.nbytes for array in arrays.values()) > MAX_JOB_BYTES - 2**12:
-            raise InputError(f"the model and validation set exceed {MAX_JOB_BYTES // 2**30} GiB; use fewer rows")
-        return tensors.dumps(arrays, _Header().encode().decode())
+        if sum(array.nbytes for array in arrays.values()) > MAX_BUNDLE_BYTES - 2**12:
+            raise InputError(f"the model and validation set exceed {MAX_BUNDLE_BYTES // 2**30} GiB; use fewer rows")
+        return tensors.dumps(arrays, _BundleHeader().encode().decode())
 
     @classmethod
     def loads(cls, spec: Spec, raw: bytes) -> Self:
         """Read and check a buyer's file. In version 1, all rows both steer and set the price."""
-        header = _Header.parse(tensors.metadata(raw).encode(), "the buyer's file")
+        header = _BundleHeader.parse(tensors.metadata(raw).encode(), "the buyer's file")
         arrays = tensors.loads(raw, None)
         checkpoint = Checkpoint.loads(_pop_file(arrays, MODEL), spec)
         stages = [name for stage in range(OWN_ROUNDS) if (name := f"{OWN}/{stage}") in arrays]

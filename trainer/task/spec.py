@@ -14,7 +14,7 @@ from trainer.training.settings import TrainingSettings
 Method = Literal["aumann-shapley", "afs", "tmc", "single-cal", "multi-cal"]
 TABLE_RULES = tuple(name for name in PAY_RULES if name not in get_args(Method))  # selected by a table of their name
 
-MAX_JOB_BYTES = 2**31
+MAX_BUNDLE_BYTES = 2**31
 MAX_SAMPLES = 2**40
 MAX_SCORING_FLOPS = 10**14
 

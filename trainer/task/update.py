@@ -22,7 +22,7 @@ MIN_CHANGE = 1 / MAX_CHANGE
 MAX_COUNT_CHANGE = 2**24  # keeps the average of an integer buffer exact
 
 
-class _Header(Schema):
+class _UpdateHeader(Schema):
     version: Literal[1] = 1
     samples: int = Field(ge=0, le=MAX_SAMPLES, strict=True)
     figures: dict[str, JsonValue] | None = None
@@ -38,7 +38,7 @@ class Update:
 
     def dumps(self) -> bytes:
         """The update as a safetensors file."""
-        return tensors.dumps(self.delta, _Header(samples=self.samples, figures=self.figures).encode().decode())
+        return tensors.dumps(self.delta, _UpdateHeader(samples=self.samples, figures=self.figures).encode().decode())
 
     @classmethod
     def loads(cls, spec: Spec, raw: bytes) -> Self:
@@ -46,7 +46,7 @@ class Update:
         try:
             if len(raw) > spec.max_update_bytes:
                 raise InputError("the update is larger than the model; send one change for each trained tensor")
-            header = _Header.parse(tensors.metadata(raw).encode(), "the update's header")
+            header = _UpdateHeader.parse(tensors.metadata(raw).encode(), "the update's header")
             update = cls(header.samples, load_trained(spec, raw), header.figures)
         except InputError as error:
             raise RefusedUpdate(Refusal.MALFORMED, str(error)) from None

@@ -92,7 +92,7 @@ def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return function(tree, *others)
 
 
-class _Recorder(TorchFunctionMode):
+class _CallRecorder(TorchFunctionMode):
     def __init__(self, known: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.rows = len(known[INPUT])
@@ -143,7 +143,7 @@ def _channels(name: str, result: Tensor) -> int:
 
 def _record(model: nn.Module, updated: Mapping[str, Tensor], x: Tensor) -> Recording:
     x = x.clone()
-    with _Recorder({INPUT: x, **updated}) as recorder:
+    with _CallRecorder({INPUT: x, **updated}) as recorder:
         output = model(x)
     if recorder.opaque or id(output) in recorder.stale or id(output) not in recorder.slots:
         raise Untraceable
@@ -156,7 +156,7 @@ def watch(model: nn.Module, x: Tensor) -> tuple[Any, set[int], Recording]:
     Returns its output, the ids of the tensors that it used, and a recording that gives sizes and costs but cannot be
     replayed.
     """
-    with _Recorder({INPUT: x}) as recorder:
+    with _CallRecorder({INPUT: x}) as recorder:
         return model(x.clone()), recorder.read, Recording(recorder.calls, "", len(x))
 
 

@@ -13,7 +13,7 @@ from marketplace.roles.aggregator.verifier import Verifier
 from marketplace.roles.aggregator.voter import Voter
 from marketplace.roles.daemon import NEVER, Daemon, Declined, declining, log
 from marketplace.roles.trust import Trust
-from trainer.task.spec import MAX_JOB_BYTES
+from trainer.task.spec import MAX_BUNDLE_BYTES
 from trainer.valuation import cluster
 
 
@@ -62,8 +62,8 @@ class Aggregator(Daemon):
         with declining():
             verifier = self._voter(task).verifier
             check_goal(terms, verifier.state)
-            job, pin = self.task_files.manifest(task).job, self.task_files.pin_name(terms)
-            for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (job, MAX_JOB_BYTES + envelope.OVERHEAD)):
+            bundle, pin = self.task_files.manifest(task).job, self.task_files.pin_name(terms)
+            for file, limit in ((terms.manifest, MAX_MANIFEST_BYTES), (bundle, MAX_BUNDLE_BYTES + envelope.OVERHEAD)):
                 self.task_files.storage.keep(file, limit, pin)  # so that the buyer may go offline
         self.market.committee_keys(task)  # without them no vote could be cast, and the bond would be lost
         self.session.send(self.market.contract("accept", terms, deposit=(terms.token, terms.bond)))

@@ -8,7 +8,7 @@ from nacl.public import PrivateKey
 from marketplace.client.ipfs import Missing
 from marketplace.client.task_files import TaskFiles, is_outage
 from marketplace.protocol.messages import Report, VoterFiles
-from marketplace.protocol.task_state import Post, ProposalWithVotes, Round, Task
+from marketplace.protocol.task_state import Post, ProposalWithVotes, RoundEvents, Task
 from trainer.base.errors import InputError
 from trainer.task.refusal import Refusal, RefusedUpdate
 from trainer.task.update import Update
@@ -33,12 +33,12 @@ class Inbox:
         self._closed = False
         self._waiting_since: float | None = None
 
-    def serves(self, task: Task, played: Round) -> bool:
+    def serves(self, task: Task, played: RoundEvents) -> bool:
         """Whether this is still the round's inbox. A reorganisation can change the seats, and take or add a post."""
         kept = self.posts == played.posts if self._closed else self.posts.items() <= played.posts.items()
         return kept and self.number == played.number and (not self.number or self._task.seats == task.seats)
 
-    def fetch(self, played: Round, *, host: bool) -> None:
+    def fetch(self, played: RoundEvents, *, host: bool) -> None:
         """Start on the posts that are new, or that could not be found last time."""
         self.posts = played.posts
         for seat in () if self._closed else self.posts:
@@ -63,7 +63,7 @@ class Inbox:
         return []
 
     def recover(self, task: Task, candidate: ProposalWithVotes, seats: set[int]) -> None:
-        """Read these updates, from the copies of the motion's voters if their sellers' files will not do."""
+        """Read these updates, from the copies of the proposal's voters if their sellers' files will not do."""
         fetches = {} if self._closed else {seat: self._fetches[seat] for seat in seats & self._fetches.keys()}
         wait(fetches.values(), LEAST_WAIT)  # no longer, or a restart would wait for every seller that has left
         for seat in sorted(seats):

@@ -9,7 +9,7 @@ from marketplace.client.task_files import TaskFiles
 from marketplace.protocol import envelope, settlement
 from marketplace.protocol.messages import Report, best_on_chain, points_on_chain
 from marketplace.protocol.priced_score import priced_score
-from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
+from marketplace.protocol.task_state import ProposalWithVotes, RoundEvents, Task
 from marketplace.protocol.terms import Proposal
 from marketplace.roles.aggregator.inbox import Inbox
 from trainer.base.errors import InputError
@@ -19,7 +19,7 @@ from trainer.round.state import State
 from trainer.round.verdict import Verdict
 from trainer.task.bundle import ValidationBundle
 from trainer.task.refusal import Refusal
-from trainer.task.spec import MAX_JOB_BYTES
+from trainer.task.spec import MAX_BUNDLE_BYTES
 
 DOWNLOADS = 32
 
@@ -43,8 +43,8 @@ class Verifier:
         self._task_files, self._key, self._terms = task_files, key, task.terms
         manifest = task_files.manifest(task)
         self.spec, self._stop_at_target = manifest.spec, manifest.stop_at_target
-        sealed = task_files.storage.get(manifest.job, MAX_JOB_BYTES + envelope.OVERHEAD)
-        label = task_files.labels.job(task.terms.buyer, task.terms.salt)
+        sealed = task_files.storage.get(manifest.job, MAX_BUNDLE_BYTES + envelope.OVERHEAD)
+        label = task_files.labels.bundle(task.terms.buyer, task.terms.salt)
         bundle = ValidationBundle.loads(self.spec, envelope.unseal(label, sealed, key, manifest.job_digest))
         self.state = rules.start(bundle, device, scheduler)
         self._applied: list[Proposal] = []
@@ -63,7 +63,7 @@ class Verifier:
         for played in task.rounds[len(self._applied) : -1]:
             self.apply(task, played)
 
-    def apply(self, task: Task, played: Round) -> None:
+    def apply(self, task: Task, played: RoundEvents) -> None:
         """Move on by the next decision. It needs no scoring, so a restart is quick."""
         assert played.decision is not None
         report, inbox = self._task_files.report(task, played.decision), self.inbox(task, played)
@@ -75,7 +75,7 @@ class Verifier:
         self.state, self._inbox, self._verdicts, self._result = result.state, None, {}, None
         self._applied.append(played.decision.proposal)
 
-    def inbox(self, task: Task, played: Round, *, host: bool = False) -> Inbox:
+    def inbox(self, task: Task, played: RoundEvents, *, host: bool = False) -> Inbox:
         """The round's inbox, fetching any new posts. With `host`, this member's copies are made as they come."""
         known = self._inbox
         if known is None or not known.serves(task, played):
@@ -84,13 +84,13 @@ class Verifier:
         known.fetch(played, host=host)
         return known
 
-    def report(self, task: Task, played: Round) -> Report:
+    def report(self, task: Task, played: RoundEvents) -> Report:
         """Its own proposal, from every update that it has been able to read."""
         verdict = self._verdict(task, played, frozenset(self.inbox(task, played).updates))
         result = self.result(task, played, verdict)
         return Report(verdict=verdict, model=result.digests[0], best=result.digests[1], priced=result.priced)
 
-    def objection(self, task: Task, played: Round, candidate: ProposalWithVotes) -> str | None:
+    def objection(self, task: Task, played: RoundEvents, candidate: ProposalWithVotes) -> str | None:
         """Why a proposal does not hold, if it does not. Raises Missing when its files cannot be read."""
         report, inbox = self._task_files.report(task, candidate), self.inbox(task, played)
         used, theirs = frozenset(played.posts.keys() - report.verdict.refusals.keys()), report.verdict
@@ -108,7 +108,7 @@ class Verifier:
             return "the score that it gives the contract does not follow from its best score"
         return None if result.digests == (report.model, report.best) else "its models do not follow from its step"
 
-    def result(self, task: Task, played: Round, verdict: Verdict) -> Result:
+    def result(self, task: Task, played: RoundEvents, verdict: Verdict) -> Result:
         """Where the verdict leads. The latest answer is kept."""
         if self._result is None or self._result[0] != verdict:
             state = rules.advance(self.state, self.inbox(task, played).updates, verdict)
@@ -122,12 +122,12 @@ class Verifier:
             self._result = verdict, Result(state, model, best, digests, priced)
         return self._result[1]
 
-    def _verdict(self, task: Task, played: Round, used: frozenset[int]) -> Verdict:
+    def _verdict(self, task: Task, played: RoundEvents, used: frozenset[int]) -> Verdict:
         if (used, played.seed) not in self._verdicts:
             self._verdicts[used, played.seed] = self._decide(task, played, used, None)
         return self._verdicts[used, played.seed]
 
-    def _decide(self, task: Task, played: Round, used: frozenset[int], proposed: Verdict | None) -> Verdict:
+    def _decide(self, task: Task, played: RoundEvents, used: frozenset[int], proposed: Verdict | None) -> Verdict:
         if not played.number:
             return rules.opening(self.state)
         inbox, drawn = self.inbox(task, played), task.drawn(played.number)

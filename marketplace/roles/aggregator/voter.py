@@ -6,7 +6,7 @@ from marketplace.client.session import Session
 from marketplace.client.task_files import is_outage
 from marketplace.protocol.errors import Refused
 from marketplace.protocol.messages import Report, VoterFiles, proposal_of
-from marketplace.protocol.task_state import ProposalWithVotes, Round, Task
+from marketplace.protocol.task_state import ProposalWithVotes, RoundEvents, Task
 from marketplace.protocol.terms import Phase, Proposal
 from marketplace.roles.aggregator.verifier import Verifier
 from marketplace.roles.daemon import NEVER, log, turn_seconds
@@ -170,7 +170,7 @@ class Voter:
         return self._stored[name]
 
 
-def _from_steady_proposers(played: Round, candidates: list[ProposalWithVotes]) -> list[ProposalWithVotes]:
+def _from_steady_proposers(played: RoundEvents, candidates: list[ProposalWithVotes]) -> list[ProposalWithVotes]:
     """Those whose proposer has proposed only once in the round.
 
     Nobody relies on any other, as a member could stall the round by replacing its proposal before each endorsement.

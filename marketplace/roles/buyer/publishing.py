@@ -103,12 +103,13 @@ def publish(session: Session, file: Publication, *, copy: int = 1) -> tuple[int,
     terms = terms_of(offer, file.state, session.address, token_of(market, offer), committee)
     check_goal(terms, file.state)
     readers = [_key_of(market, member) for member in committee]
-    terms, label, job = terms._replace(salt=salt), task_files.labels.job(session.address, salt), file.bundle.dumps()
+    terms = terms._replace(salt=salt)
+    label, bundle = task_files.labels.bundle(session.address, salt), file.bundle.dumps()
     manifest = Manifest(
         title=file.title,
         spec=file.bundle.spec,
-        job=task_files.put_sealed(terms, label, job, readers),
-        job_digest=envelope.digest(label, job),
+        job=task_files.put_sealed(terms, label, bundle, readers),
+        job_digest=envelope.digest(label, bundle),
         buyer_key=session.key,
         allowed=allowed,
         stop_at_target=offer.stop_at_target,

@@ -16,9 +16,6 @@ from marketplace.roles.buyer.publishing import terms_of
 from trainer import data
 from trainer.base.schema import Schema
 from trainer.data.source import Source
-from trainer.higas.history import History
-from trainer.higas.rule import settings_of
-from trainer.higas.site import Site
 from trainer.pay.statement import Statement
 from trainer.round.state import State
 from trainer.task.bundle import ValidationBundle
@@ -64,10 +61,10 @@ def rehearse(
     first = simulation.opened(bundle, device, scheduler)
 
     def sellers() -> list[simulation.Seller]:
-        if settings_of(bundle.spec) is None:
-            return [simulation.honest(examples, device) for examples in rows]
-        histories = (History.read(source, bundle.spec.recipe, bundle.checkpoint.statistics) for source in sources)
-        return [Site(history, bundle.checkpoint, device).seller() for history in histories]
+        return [
+            first.rule.simulated_seller(source, bundle.checkpoint, device) or simulation.honest(examples, device)
+            for source, examples in zip(sources, rows, strict=True)
+        ]
 
     names = list(dict.fromkeys(methods or [bundle.spec.valuation.method]))
     played = [name for name in names if name != "exact"] or [bundle.spec.valuation.method]

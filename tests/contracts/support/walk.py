@@ -14,8 +14,8 @@ from eth_utils import keccak
 from marketplace.protocol import merkle
 from marketplace.protocol.terms import NO_ALLOW_LIST, ZERO_ADDRESS, Phase, Terms
 from tests.contracts.support import model, vouchers
+from tests.contracts.support.checker import Checker, Step
 from tests.contracts.support.node import Bound, address
-from tests.contracts.support.referee import Referee, Step
 from tests.contracts.support.trade import COPY, DIGEST, KEY, by
 
 KEYS = {Account.from_key(key).address: key for key in (keccak(text=f"party {i}") for i in range(12))}
@@ -36,11 +36,11 @@ def walk(node, steps, seed, report=lambda steps_left: None):
     start, random, outcomes = node.now, Random(seed), Counter()
     while steps > 0:
         snapshot = node.rpc("evm_snapshot")
-        episode = Episode(Referee(node, market, channel, start), tokens, random)
+        episode = Episode(Checker(node, market, channel, start), tokens, random)
         length = min(steps, random.randint(10, 900))
         for _ in range(length):
             episode.step()
-        outcomes += episode.referee.outcomes
+        outcomes += episode.checker.outcomes
         episode.pay_everyone()
         assert not any(token.balanceOf(holder.address) for token in tokens for holder in (market, channel))
         outcomes["episode", "done"] += 1
@@ -51,15 +51,15 @@ def walk(node, steps, seed, report=lambda steps_left: None):
 
 
 class Episode:
-    def __init__(self, referee, tokens, random):
-        self.referee, self.tokens, self.random = referee, [token.address for token in tokens], random
-        self.market, self.channel = referee.market.encode, referee.channel.encode
-        self.chain_id = referee.node.chain_id
+    def __init__(self, checker, tokens, random):
+        self.checker, self.tokens, self.random = checker, [token.address for token in tokens], random
+        self.market, self.channel = checker.market.encode, checker.channel.encode
+        self.chain_id = checker.node.chain_id
         self.allowed, self.earlier = {}, []
-        referee.node.mine_at(referee.now)
+        checker.node.mine_at(checker.now)
 
     def step(self):
-        tasks, roll = list(self.referee.numbers), self.random.random()
+        tasks, roll = list(self.checker.numbers), self.random.random()
         live = [task for task in tasks if task.held]
         if not live or (len(live) < AT_ONCE and roll < 0.1):
             step = self.publish()
@@ -76,28 +76,28 @@ class Episode:
             )
         if step:
             self.earlier.append(step)
-            self.referee.play(step)
+            self.checker.play(step)
 
     def pay_everyone(self):
         """Time passes, a stranger closes every task, and each party takes its own."""
-        referee = self.referee
-        for direct in referee.directs:
+        checker = self.checker
+        for direct in checker.directs:
             if direct.held and not direct.ends_at:
-                referee.play(self._direct(direct, direct.terms.payer, "giveNotice", direct.give_notice))
-        referee.wait_until(referee.now + 10**7)
-        for task in referee.numbers:
+                checker.play(self._direct(direct, direct.terms.payer, "giveNotice", direct.give_notice))
+        checker.wait_until(checker.now + 10**7)
+        for task in checker.numbers:
             if not task.lines:
                 closing = self._settle if task.round else self._cancel
-                referee.play(closing(task, STRANGER, list(task.payees), *(task.last if task.round else ())))
+                checker.play(closing(task, STRANGER, list(task.payees), *(task.last if task.round else ())))
             for index, (payee, amount) in enumerate(task.lines):
                 if amount and index not in task.claimed:
-                    referee.play(self._claim(task, payee, index, amount, payee))
-        for direct in referee.directs:
+                    checker.play(self._claim(task, payee, index, amount, payee))
+        for direct in checker.directs:
             if direct.held:
-                referee.play(self._direct(direct, direct.terms.payer, "reclaim", direct.reclaim, to=direct.terms.payer))
+                checker.play(self._direct(direct, direct.terms.payer, "reclaim", direct.reclaim, to=direct.terms.payer))
 
     def next_for(self, task):
-        phase = task.phase(self.referee.now)
+        phase = task.phase(self.checker.now)
         if phase == Phase.ENROLLING:
             actions = {self.join: task.terms.max_sellers - len(task.payees), self.wait: 0.05}
             actions[self.accept] = len(task.terms.committee) - len(task.members)
@@ -114,11 +114,11 @@ class Episode:
         return self.random.choices(list(actions), list(actions.values()))[0](task)
 
     def wait(self, task):
-        passed = self.referee.now >= task.closes_at
-        self.referee.wait_until(task.closes_at + passed * task.terms.decide_time + self.random.randint(-1, 1))
+        passed = self.checker.now >= task.closes_at
+        self.checker.wait_until(task.closes_at + passed * task.terms.decide_time + self.random.randint(-1, 1))
 
     def publish(self):
-        random, referee = self.random, self.referee
+        random, checker = self.random, self.checker
         buyer, *others = random.sample(PARTIES, len(PARTIES))
         committee, most = sorted(others[: random.choice([1, 2, 3, 3, 4, 5])], key=str.lower), random.randint(1, 6)
         allowed = others[2:] if random.random() < 0.2 else None
@@ -138,15 +138,15 @@ class Episode:
             quorum=random.randint(len(committee) // 2 + 1, len(committee)),
             manifest=random.randbytes(32),
             allow_list=merkle.root([merkle.seller_leaf(seller) for seller in allowed]) if allowed else NO_ALLOW_LIST,
-            salt=len(referee.numbers),
+            salt=len(checker.numbers),
             committee=tuple(committee),
         )
-        task = model.Task(terms, referee.now)
+        task = model.Task(terms, checker.now)
         self.allowed[task] = allowed
 
         def rule(now, sender):
-            model.need(task not in referee.numbers, "AlreadyPublished")
-            referee.numbers[task] = len(referee.numbers) + 1
+            model.need(task not in checker.numbers, "AlreadyPublished")
+            checker.numbers[task] = len(checker.numbers) + 1
             return task.held
 
         return Step(task, buyer, self.market("publish", terms), rule)
@@ -176,21 +176,21 @@ class Episode:
     def post(self, task):
         sender = self._usually([seller for seller in task.drawn if seller not in task.posted])
         round, file = self._usually([task.round], task.round + 1), self.random.randbytes(32)
-        call = self.market("post", self.referee.numbers[task], round, file, DIGEST)
+        call = self.market("post", self.checker.numbers[task], round, file, DIGEST)
         return Step(task, sender, call, partial(task.post, round=round, file=file, digest=DIGEST))
 
     def propose(self, task):
         proposal = self._proposal(task)
         if task.proposals and self.random.random() < 0.2:
             proposal = self.random.choice(list(task.proposals.values()))[0]
-        call = self.market("propose", self.referee.numbers[task], proposal, COPY)
+        call = self.market("propose", self.checker.numbers[task], proposal, COPY)
         return Step(task, self._usually(sorted(task.members)), call, partial(task.propose, proposal=proposal))
 
     def endorse(self, task):
         proposer = self._usually(list(task.proposals))
         proposal, backers = task.proposals.get(proposer, (self._proposal(task), set()))
         proposal = self._usually([proposal], self._proposal(task))
-        call = self.market("endorse", self.referee.numbers[task], proposal, COPY, proposer)
+        call = self.market("endorse", self.checker.numbers[task], proposal, COPY, proposer)
         rule = partial(task.endorse, proposal=proposal, proposer=proposer)
         return Step(task, self._usually(sorted(task.members - backers)), call, rule)
 
@@ -207,7 +207,7 @@ class Episode:
         return self._claim(task, self._usually([payee]), index, self._usually([amount], amount + 1), self._usually([]))
 
     def on_a_channel(self):
-        random, directs = self.random, self.referee.directs
+        random, directs = self.random, self.checker.directs
         if not directs or random.random() < 0.1:
             notice = self._usually([vouchers.HOUR, 2 * vouchers.HOUR], vouchers.HOUR - 1)
             terms = vouchers.Channel(*random.sample(PARTIES, 2), random.choice(self.tokens), notice, len(directs))
@@ -225,8 +225,8 @@ class Episode:
             )
         if roll < 0.78:
             return self._direct(direct, payer, "giveNotice", direct.give_notice)
-        if roll < 0.86 and direct.ends_at > self.referee.now:
-            return self.referee.wait_until(direct.ends_at + random.randint(0, 1))
+        if roll < 0.86 and direct.ends_at > self.checker.now:
+            return self.checker.wait_until(direct.ends_at + random.randint(0, 1))
         return self._direct(direct, payer, "reclaim", direct.reclaim, to=self._usually([]))
 
     def _cancel(self, task, sender, sellers):
@@ -237,7 +237,7 @@ class Episode:
         return Step(task, sender, self.market("settle", task.terms, sellers, best, packed), rule)
 
     def _claim(self, task, sender, index, amount, to):
-        line, proof = self.referee.pools[task].claim(index)
+        line, proof = self.checker.pools[task].claim(index)
         call = self.channel("claim", (*line[:-1], amount), proof, to)
         return Step(task, sender, call, partial(task.claim, index=index, amount=amount), to)
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from trainer.models import operations as ops
 from trainer.models.graph import MAX_NODES
-from trainer.models.values import MIXES_ROWS, TensorSpec, Value, require
+from trainer.models.values import MIXES_ROWS, NodeValue, TensorSpec, require
 
 # For each torch function's name, the rule that translates a call of it into nodes. A rule gets the GraphWriter, `g`,
 # and the call's arguments, with a Ref for each tensor that depends on the input or the state dict. Every other tensor
@@ -57,7 +57,7 @@ class GraphWriter:
     def __init__(self, model: nn.Module, sample: TensorSpec, batch: int) -> None:
         self.model, self.batch = model, batch
         self.nodes: list[ops.Operation] = []
-        self.values: list[Any] = [Value((1, *sample.shape), sample.dtype, 0)]
+        self.values: list[Any] = [NodeValue((1, *sample.shape), sample.dtype, 0)]
         self.input = self._ref(0)
         self.eval_batch_norms: set[str] = set()  # BatchNorm layers that the model keeps in eval mode
         self.function = ""  # the name of the torch call that is being translated

@@ -19,7 +19,7 @@ class Step(NamedTuple):
     to: str | None = None  # who gets what is paid out
 
 
-class Referee:
+class Checker:
     def __init__(self, node, market, channel, now):
         self.node, self.market, self.channel, self.now = node, market, channel, now
         self.numbers, self.pools, self.directs = {}, {}, []  # tasks' numbers and pools

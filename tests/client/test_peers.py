@@ -70,7 +70,7 @@ def test_the_cid_does_not_depend_on_the_nodes_import_profile(kubo, tmp_path, req
     other.start()
     monkeypatch.setitem(ipfs.LAYOUT, "chunker", "size-1000")  # as many blocks as 190 MB has
     content = random.Random(1).randbytes(190_000)
-    assert Storage(other.url).put(content, "bundle") == Storage(kubo.url).put(content, "job")
+    assert Storage(other.url).put(content, "bundle") == Storage(kubo.url).put(content, "bundle")
 
 
 def test_a_hung_node_is_reported_quickly_and_gets_its_peers_back(nodes, monkeypatch):

@@ -61,7 +61,7 @@ def summary(figures):
         "Best-paid scaling or claim": (worst("claim: ", ratio), 2),
     }
     for name, values in figures.items():
-        if name.startswith(("rank: ", "only holder")):
+        if name.startswith(("rank: ", "leak: ", "only holder")):
             lines[name.capitalize()] = np.mean(values), 2
         elif not name.startswith(("equal", "error", "worthless", "cost", "claim")):
             lines[name.removeprefix("effort: ").capitalize()] = ratio(np.array(values)), 2

@@ -5,11 +5,13 @@ from functools import cached_property, partial
 
 import cheats
 import numpy as np
-from scipy.stats import spearmanr
+from scipy.stats import mannwhitneyu, spearmanr
 from settings import Setting, World
 
 from trainer import valuation
+from trainer.round.probe import Probe
 from trainer.round.scorer import Scorer
+from trainer.round.steering_loss import SteeringLoss
 from trainer.task.update import train
 from trainer.training.privacy import unsupported
 from trainer.workflows.simulation import federated_average, honest, opened, paid_by, play
@@ -188,6 +190,18 @@ def private(arena):
     return {} if unsupported(arena.world.bundle.spec.graph) else cheating("private seller", cheats.private, arena)
 
 
+def leak(arena):
+    """How well the final model's losses tell steering rows from pricing rows, as an AUC: 0.5 is not at all."""
+    bundle, figures = arena.world.bundle, {}
+    for name, parts in {"all sellers": arena.parts, "two sellers": arena.parts[:2]}.items():
+        *_, (state, _) = play(arena.start, list(map(honest, parts)), arena.setting.rounds, arena.seed)
+        outputs = Probe(state.best, bundle.validation.x, "cpu").outputs()
+        losses = SteeringLoss(bundle.spec, bundle.validation).rows(outputs).numpy()
+        pairs = len(bundle.pricing) * len(bundle.steering)
+        figures[f"leak: {name}"] = [mannwhitneyu(losses[bundle.pricing], losses[bundle.steering]).statistic / pairs]
+    return figures
+
+
 TRIALS = {
     "equal": equal,
     "model": model,
@@ -199,6 +213,7 @@ TRIALS = {
     "only holder": only_holder,
     "ten times": ten_times,
     "private": private,
+    "leak": leak,
     "tenth": partial(cheating, "a tenth of the rows, repeated", cheats.tenth_repeated),
     **{name: partial(cheating, f"effort: {name}", cheat) for name, cheat in cheats.EFFORT.items()},
 }

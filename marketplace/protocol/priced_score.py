@@ -24,7 +24,7 @@ def never_falling(terms: Terms, baseline: int, paid_at: int | None, best: int) -
     """`best`, raised so that a price that was set by the score `paid_at` falls neither to nothing nor from the budget.
 
     The best model is picked on other rows than those that score it, so its score can fall. By then the buyer has been
-    given the earlier model.
+    given the earlier model. Between those two ends, the price follows the score down as well as up.
     """
     if paid_at is None:
         return best

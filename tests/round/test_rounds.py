@@ -13,7 +13,7 @@ from trainer import valuation
 from trainer.base.errors import InputError
 from trainer.round.agreement import objection
 from trainer.round.averaging import gram, stepped
-from trainer.round.transitions import advance, decide, opening, start
+from trainer.round.transitions import advance, appraise, decide, opening, reward, start
 from trainer.round.verdict import Verdict
 from trainer.task.bundle import ValidationBundle
 from trainer.task.refusal import Refusal
@@ -84,6 +84,46 @@ def test_two_honest_sellers_are_enough_and_neither_can_work_out_the_others_updat
         assert rest[0, 1] / np.sqrt(rest[0, 0] * rest[1, 1]) < 0.93
         state = after
     assert state.best_score > 0.8 and shares(state)[:2] == pytest.approx([0.5, 0.5], abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("drawn", "sound", "covered", "moves"),
+    [(3, 1, True, False), (2, 1, True, False), (1, 1, True, True), (3, 2, False, False), (3, 3, False, True)],
+)
+def test_the_model_stays_where_a_step_would_give_an_update_away(digits, drawn, sound, covered, moves):
+    state = opened(digits.bundle if covered else replace(digits.bundle, own_models=()))  # as in version 1
+    verdict = decide(state, digits.updates(state, sound), 0, refused=dict.fromkeys(range(drawn), Refusal.ABSENT))
+    assert bool(verdict.step.updates) == moves and verdict.step.cover is None
+
+
+def test_one_of_two_sellers_cannot_freeze_the_running_statistics(batch_norm):
+    def freezing(model, seed):
+        update = batch_norm.sellers(2)[1](model, seed)
+        return replace(
+            update, delta=update.delta | {name: 0 * update.delta[name] for name in model.spec.graph.statistics}
+        )
+
+    sound, frozen = (
+        batch_norm.after([batch_norm.sellers(1)[0], each], 4) for each in (batch_norm.sellers(2)[1], freezing)
+    )
+    assert frozen.best_score > sound.best_score - 0.05
+
+
+def test_an_update_that_changes_no_prediction_gets_no_credit_from_rounding(digits):
+    state = digits.after(digits.sellers(4), rounds=1)
+    updates = digits.updates(state, 5)
+    idle = times(updates[4], 0).delta
+    idle["output.weight"] += torch.linspace(-1, 2, 24)  # the same for every class, which softmax ignores
+    assert decide(state, updates | {4: replace(updates[4], delta=idle)}, 0).evidence.credits[4].gain < 1e-6
+
+
+def test_sellers_that_nothing_tells_apart_share_a_gain_over_the_baseline_evenly(digits):
+    state = digits.state()
+    updates = digits.updates(state, 3)
+    verdict = appraise(state, updates, 0)
+    blank = verdict.changed(evidence=verdict.evidence.model_copy(update={"weight": 0.0, "distinctness": 0.0}))
+    assert not reward(state, updates, blank, 0).points
+    assert set(reward(replace(state, baseline=0.2), updates, blank, 0).points.values()) == {3_333_333}
 
 
 def test_a_round_with_no_posts_changes_nothing(digits):

@@ -30,10 +30,13 @@ class AumannShapley(PayRule):
         return True
 
     def values(self, played: Round, seed: int, strictness: float = 1.0) -> dict[int, Value]:
-        """The best model's gain over the starting one, divided by merit, turns and copies."""
+        """The best model's gain over the starting one, split in proportion to merit * turns / copies."""
         if not played.improved:
             return dict(self.best)
         known = {seat: each for seat, each in played.standings.items() if each.weight > LEAST_EVIDENCE}
+        if not known and played.beats_baseline:  # the sellers have helped, and nothing tells them apart
+            used = {seat: each.used / each.copies for seat, each in played.standings.items()}
+            return {seat: Value(played.gain * part / math.fsum(used.values())) for seat, part in used.items()}
         relative = relative_usefulness(known)
         per_merit = {seat: each.turns / each.copies for seat, each in known.items()}
         total = math.fsum(merit(relative[seat]) * per_merit[seat] for seat in known)

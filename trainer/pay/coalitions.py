@@ -54,7 +54,7 @@ def deviations(played: Round) -> Callable[[int], Weights]:
     """For a seat that the step uses: its term in the step, less its part of all the sellers' terms.
 
     These add up to zero. Divided by the seat's part, one is how its update differs from the mean when all have the
-    same length. Running statistics do not differ, as the step averages them by other weights.
+    same length. Running statistics do not differ, as the step takes their median.
     """
     learned = played.before.spec.graph.learned
     terms = [(played.updates[seat].delta, factor) for seat, factor in played.coefficients.items()]

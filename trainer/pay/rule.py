@@ -42,6 +42,7 @@ class Round:
     parts: Mapping[int, float]  # each one's part of the sellers' step, adding up to 1
     standings: Mapping[int, Standing]  # with this round
     improved: bool  # whether `after` is the best model so far
+    beats_baseline: bool  # and whether it scores better than the baseline
     gain: float  # how far the best model's loss on the steering rows is below the starting model's
     initial: Checkpoint
     before: Checkpoint

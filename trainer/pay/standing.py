@@ -12,7 +12,7 @@ from trainer.base.schema import Schema
 from trainer.task.refusal import Refusal
 
 MAX_CREDIT = 1e15
-LEAST_EVIDENCE = 0.1  # a weight below this says nothing; a round that tells sellers apart weighs 10 to 1,000
+LEAST_EVIDENCE = 0.02  # a weight below this says nothing; a round that tells sellers apart weighs 10 to 1,000
 CHANCE_GAIN = 8  # what a seller's gains can add up to by luck
 EFFORT = 1.4  # usefulness can be this many times another's by longer training alone, which is not paid for
 FAINT = 0.6  # junk reaches up to half of this usefulness
@@ -49,7 +49,7 @@ class Standing:
     gain: float = 0.0
     typical_gain: float = 0.0  # in the same rounds
     distinctness: float = 0.0
-    copied: float = 0.0
+    copied: float = 0.0  # its copies in each round, times that round's distinctness
     # Sums of squares and products, over rounds, of the weight, the credit and its error.
     weight_squares: float = 0.0
     products: float = 0.0
@@ -102,7 +102,7 @@ class Standing:
 
     @property
     def turns(self) -> float:
-        """Its draws, less those that it missed, each of which counts by that round's weight."""
+        """Its number of draws, times the part of those rounds' weight in which it delivered."""
         return self.drawn * self.weight / self.offered if self.offered else 0.0
 
 

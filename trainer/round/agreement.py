@@ -98,8 +98,10 @@ def same_step(mine: Step, theirs: Step) -> bool:
         return False
     if not all(math.isclose(term.length, own[name].length, rel_tol=1e-6) for name, term in other.items()):
         return False
-    difference = math.fsum(abs(term.size - (other[name].size if name in other else 0)) for name, term in own.items())
-    return difference <= STEP_TOLERANCE * math.fsum(term.size for term in own.values())
+    differences = [abs(term.size - (other[name].size if name in other else 0)) for name, term in own.items()]
+    sizes = [term.size for term in own.values()]
+    each_close = max(differences, default=0) <= 5 * STEP_TOLERANCE * max(sizes, default=0)
+    return each_close and math.fsum(differences) <= STEP_TOLERANCE * math.fsum(sizes)
 
 
 def _terms(step: Step) -> dict[str, Term]:

@@ -46,10 +46,8 @@ def _added(weights: Weights, names: Iterable[str], terms: Terms) -> Weights:
 
 
 def median(changes: Sequence[Weights], names: Iterable[str]) -> Weights:
-    """Each number's median, which no single change can bend. Two changes are joined by a third of zero."""
-    stacks = {name: [change[name].numpy() for change in changes] for name in names}
-    padded = {name: [*stack, *[0 * stack[0]] * (len(stack) == 2)] for name, stack in stacks.items()}
-    return {name: torch.as_tensor(np.median(stack, axis=0)) for name, stack in padded.items()}
+    """The median of each number over the changes."""
+    return {name: torch.as_tensor(np.median([change[name].numpy() for change in changes], axis=0)) for name in names}
 
 
 def gram(vectors: Sequence[Weights], names: Iterable[str]) -> np.ndarray:

@@ -24,6 +24,7 @@ def round_for_rule(state: State, updates: Mapping[int, Update], verdict: Verdict
         parts={seat: term.size / total for seat, term in terms.items()},
         standings=state.standings_after(verdict),
         improved=verdict.improved,
+        beats_baseline=scorer.metric.signed(verdict.best_score) > scorer.metric.signed(state.baseline),
         gain=(state.initial_loss or 0) - (best_loss or 0),
         initial=state.initial,
         before=state.current,

@@ -1,7 +1,7 @@
 """From one round's measurement to each seller's credit. docs/valuation.md explains the method and its constants.
 
 Two witnesses speak for an update: the steering rows, and the other sellers' updates. Each counts by its precision.
-Every function here is continuous, so members whose arithmetic differs a little get credits that differ a little.
+Credits move continuously with the measurement, so members whose arithmetic differs a little get nearly the same.
 """
 
 import math
@@ -23,26 +23,27 @@ def weigh(measured: Measurement, earlier: Mapping[int, Standing]) -> Evidence:
     """The evidence of a round. `earlier` has each seat's standing before it, in the order of the measured updates."""
     slopes, cosines = measured.slopes, _cosines(measured.products)
     trust, proven = _trust(slopes, list(earlier.values()))
-    usual_cosine, kinship = _kinship(cosines, trust)
-    copies = kinship.sum(1)
-    say = trust / copies  # in what is typical; keys that share rows share a say
+    usual_cosine, overlap = _overlap(cosines, trust)
+    copies = overlap.sum(1)
+    votes = trust / copies  # on what is typical; keys that share rows share one vote
 
     gains = slopes.clip(min=0)
     typical = middle(gains.tolist(), np.sqrt(trust).tolist())  # by the root, so that one giant does not set it
     rows_weight = max(typical / math.hypot(ORDER_NOISE, RELATIVE_NOISE * typical) - 1, 0) ** 2
-    by_peers, peers_weight, quietness = _from_peers(cosines, kinship, say)
-    believed = max(proven, min(max(typical - 1, 0), 1))  # peers that agree on nothing useful prove nothing
-    weight = rows_weight + believed * peers_weight
-    novelty = np.sqrt(np.minimum((measured.novelties + 1e-3) / (_mean(measured.novelties, say) + 1e-3), 1))
-    credited = quietness * novelty * (rows_weight * slopes / max(typical, 1) + believed * by_peers)
+    by_peers, peers_weight, noise_discount = _from_peers(cosines, overlap, votes)
+    peers_validity = max(proven, min(max(typical - 1, 0), 1))  # peers that agree on nothing useful prove nothing
+    weight = rows_weight + peers_validity * peers_weight
+    novelty = np.sqrt(np.minimum((measured.novelties + 1e-3) / (_mean(measured.novelties, votes) + 1e-3), 1))
+    credited = noise_discount * novelty * (rows_weight * slopes / max(typical, 1) + peers_validity * by_peers)
 
-    # Where all updates point alike, as from random weights, a poor one does nearly as well as a good one.
-    telling, distinctness = (1 - usual_cosine + ALIKE) ** 2, (1 - usual_cosine) ** 4
-    columns = np.column_stack([telling * credited, telling * gains**2, distinctness * copies]).tolist()
+    # Where all updates point alike, as from random weights, a poor one does nearly as well as a good one, and sellers
+    # that merely train alike look like copies. Such a round counts little for the first, and hardly for the second.
+    informativeness, distinctness = (1 - usual_cosine + ALIKE) ** 2, (1 - usual_cosine) ** 4
+    columns = np.column_stack([informativeness * credited, informativeness * gains**2, distinctness * copies]).tolist()
     return Evidence(
-        weight=telling * weight,
-        error=telling * math.sqrt(weight),
-        gain=telling * typical**2,
+        weight=informativeness * weight,
+        error=informativeness * math.sqrt(weight),
+        gain=informativeness * typical**2,
         distinctness=distinctness,
         credits={
             seat: Credit(usefulness=usefulness, gain=gain, copies=copied)
@@ -62,11 +63,12 @@ def _trust(slopes: np.ndarray, standings: list[Standing]) -> tuple[np.ndarray, f
     """How sound a witness each update is, from 0 to 1, and how far that rests on past rounds rather than this one."""
     now = np.maximum(slopes + 1, 0)
     past = np.array([min(max(each.usefulness, 0), 1) ** 2 * (each.weight > LEAST_EVIDENCE) for each in standings])
+    # This round always keeps a tenth, so that a newcomer can be a witness.
     proven = 0.9 * min(max(each.weight for each in standings) / PROVEN, 1) * bool(past.any())
     return (1 - proven) * now / (now.max() + 1e-9) + proven * past / (past.max() + 1e-9) + 1e-9, proven
 
 
-def _kinship(cosines: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]:
+def _overlap(cosines: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]:
     """The usual cosine of two updates, and for each pair how far it seems to come from the same rows, from 0 to 1."""
     pairs = np.triu_indices(len(trust), 1)
     usual = min(max(middle(cosines[pairs].tolist(), np.outer(trust, trust)[pairs].tolist()), 0), 1 - 1e-3)
@@ -74,15 +76,15 @@ def _kinship(cosines: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]
     return usual, ((correlations - UNRELATED) / (SAME_ROWS - UNRELATED)).clip(0, 1)
 
 
-def _from_peers(cosines: np.ndarray, kinship: np.ndarray, say: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+def _from_peers(cosines: np.ndarray, overlap: np.ndarray, votes: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """Each update's agreement with other data sets', times its precision; that precision; and a factor for noise.
 
     An update that strays further from the others than they do from each other is noisier, as fewer rows make it.
     """
-    witnesses = say * (1 - kinship)
-    agreement = (cosines * witnesses).sum(1) / (witnesses.sum(1) + 1e-3 * say.sum())
-    usual = max(_mean(agreement, say), 0)
-    data_sets = say.sum() ** 2 / (say @ kinship @ say)
+    witnesses = votes * (1 - overlap)
+    agreement = (cosines * witnesses).sum(1) / (witnesses.sum(1) + 1e-3 * votes.sum())
+    usual = max(_mean(agreement, votes), 0)
+    data_sets = votes.sum() ** 2 / (votes @ overlap @ votes)
     scale = PEER_PRECISION**2 * usual * min(max(data_sets - 2, 0.02), 1)  # two cannot tell which of them strays
     own_noise = np.maximum(1 + usual - 2 * agreement, 1 - usual)
     return scale * agreement, scale * usual, np.sqrt((1 - usual + ALIKE) / (own_noise + ALIKE))

@@ -56,11 +56,13 @@ def measure(
     descents, basis = (loss.descent(calibrated), loss.descent(start)), _unpaid_basis(loss, calibrated, unpaid)
 
     def figures(change: Tensor) -> list[float]:
-        slopes = (_in_standard_errors((change * each).sum(1)) for each in descents)
         curvature = loss.curved(calibrated, change).square().sum().item() + 1e-30
+        # A direction that leaves the predictions alone shows only rounding, which differs between machines.
+        real = curvature / (curvature + 1e-6 * (start.square().sum() + change.square().sum()).item() / start.shape[1])
+        slopes = (real * _in_standard_errors((change * each).sum(1)) for each in descents)
         rest = _centred(loss, calibrated, change)
         novel = max(rest.square().sum().item() - (basis @ rest).square().sum().item(), 0)
-        return [*slopes, curvature / len(start), novel / curvature]
+        return [*slopes, curvature / len(start), real * novel / curvature]
 
     columns = np.array([figures(change) for change in changes]).T
     return Measurement(nudge, lengths[:count], _beyond(products / lengths / lengths[:, None], count), *columns)

@@ -68,7 +68,10 @@ class State:
         learned = [(updates[seat].delta, term.coefficient) for seat, term in sorted(step.updates.items())]
         running = list(learned)
         if learned and not step.averages_statistics:
-            running = [(median([delta for delta, _ in learned], self.spec.graph.statistics), 1.0)]
+            names, votes = self.spec.graph.statistics, [delta for delta, _ in learned]
+            for own in self.scorer.bundle.own_models[-1:] if len(votes) == 2 else ():  # so that neither decides alone
+                votes.append({name: own[name] - self.current.weights[name] for name in names})
+            running = [(median(votes, names), 1.0)]
         if step.momentum and self.recent:
             learned.append((self.current.since(self.recent[0]), step.momentum.coefficient))
         if step.cover and (cover := self.cover()):

@@ -20,17 +20,18 @@ from trainer.round.verdict import Step, Term
 from trainer.task.update import Update
 
 ROUND_FLOPS = 5 * 10**10  # of the forward passes; past this, a round steers on a sample of the steering rows
+MOST_OUTPUTS = 2**21  # rows times outputs, likewise
 FEWEST_ROWS = 500
 CLEARLY_UPHILL = -4.0  # standard errors. An update fades out of the step from half of this on
 LEAST_PART = 0.02  # of the largest part
-COVER = 2 / 3  # of the largest term: what must be added to it that neither it nor the second largest knows
+COVER = 2 / 3  # beside its two largest terms, a step holds at least this much of the largest one's size
 MOST_MOMENTUM = 0.6
 RUNG, MOST_RUNGS = 1.5, 12
 LEEWAY = 0.5  # standard errors
 
 
-def steer(state: State, updates: Mapping[int, Update], seed: int) -> tuple[Evidence, Step]:
-    """Measure the updates, and choose the step that the model takes."""
+def steer(state: State, updates: Mapping[int, Update], seed: int, drawn: int) -> tuple[Evidence, Step]:
+    """Measure the updates, and choose the step that the model takes. `drawn` counts the seats that were drawn."""
     if not updates:
         return Evidence(), Step()
     seats, scorer = sorted(updates), state.scorer
@@ -41,7 +42,8 @@ def steer(state: State, updates: Mapping[int, Update], seed: int) -> tuple[Evide
     before = {seat: state.standings.get(seat, Standing()) for seat in seats}
     evidence = weigh(measured, before)
     standings = {seat: standing.after(evidence, seat, None, used=False) for seat, standing in before.items()}
-    direction = _direction(state, updates, measured, dict(zip(seats, _parts(measured, standings), strict=True)))
+    parts = dict(zip(seats, _parts(measured, standings), strict=True))
+    direction = _covered(state, _terms(measured, parts), drawn)
     if not direction.updates:
         return evidence, direction
     return evidence, _search(state, updates, direction, earlier[:1], probe, loss)
@@ -49,7 +51,8 @@ def steer(state: State, updates: Mapping[int, Update], seed: int) -> tuple[Evide
 
 def _sample(state: State, sellers: int, seed: int) -> np.ndarray:
     steering = state.scorer.bundle.steering
-    count = max(FEWEST_ROWS, ROUND_FLOPS // (state.spec.graph.flops * (sellers + 10)))
+    graph = state.spec.graph
+    count = max(FEWEST_ROWS, min(ROUND_FLOPS // (graph.flops * (sellers + 10)), MOST_OUTPUTS // graph.outputs))
     return np.sort(steering[np.argsort(np.random.PCG64(seed).random_raw(len(steering)), kind="stable")[:count]])
 
 
@@ -65,25 +68,31 @@ def _parts(measured: Measurement, standings: Mapping[int, Standing]) -> np.ndarr
     return np.maximum(parts - LEAST_PART * parts.max(), 0)
 
 
-def _direction(state: State, updates: Mapping[int, Update], measured: Measurement, parts: Mapping[int, float]) -> Step:
-    """A step whose terms add up to the nudge's length.
+def _terms(measured: Measurement, parts: Mapping[int, float]) -> dict[int, Term]:
+    """Terms whose sizes add up to the nudge's length.
 
     A term is shorter where the outputs are more sensitive to it, so that no update can swamp the others that way.
     """
-    if not any(parts.values()):
-        return Step()
     sensitivities = measured.curvatures / np.median(measured.curvatures)
     sizes = np.array([*parts.values()]) / np.sqrt(1 + sensitivities)
-    sizes *= measured.nudge / sizes.sum()
+    sizes *= measured.nudge / (sizes.sum() or 1)
     columns = zip(parts, sizes.tolist(), measured.lengths.tolist(), strict=True)
-    terms = {seat: Term(size=size, length=length) for seat, size, length in columns if size}
+    return {seat: Term(size=size, length=length) for seat, size, length in columns if size}
 
-    largest, _, *rest = [*sorted(sizes.tolist(), reverse=True), 0]
-    lacking, cover = math.sqrt(max((COVER * largest) ** 2 - math.fsum(size**2 for size in rest), 0)), None
-    if lacking and (own := state.cover()):
-        cover = Term(size=lacking, length=_length(own, state.spec.graph.learned))
-    elif len(terms) == 2 < len(updates):  # a version 1 task has no cover, and promised never to average two
+
+def _covered(state: State, terms: dict[int, Term], drawn: int) -> Step:
+    """A step with these terms from which no seller can work out another's update, or else no step.
+
+    A lone term is never covered, since its seller could take it out and be left with the buyer's own update.
+    """
+    own = state.cover()  # a version 1 task has none
+    if len(terms) < min(2 if own else 3, drawn):
         return Step()
+    if len(terms) == 1 or not own:
+        return Step(updates=terms)
+    largest, _, *rest = sorted((term.size for term in terms.values()), reverse=True)
+    lacking = math.sqrt(max((COVER * largest) ** 2 - math.fsum(size**2 for size in rest), 0))
+    cover = Term(size=lacking, length=_length(own, state.spec.graph.learned)) if lacking else None
     return Step(updates=terms, cover=cover)
 
 

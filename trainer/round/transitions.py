@@ -21,7 +21,7 @@ from trainer.task.checkpoint import Checkpoint
 from trainer.task.refusal import Refusal, RefusedUpdate
 from trainer.task.update import Update
 
-STRICTNESS = (0.98, 1.02)
+STRICTNESS = (0.98, 1.02)  # factors of the sampling tolerance, with which sampling may stop a stage later or sooner
 
 
 def start(bundle: ValidationBundle, device: str = "cpu", scheduler: str | None = None) -> State:
@@ -81,7 +81,7 @@ def appraise(
     if state.round == 0:
         raise ValueError("the task has not opened: advance with opening(state) first")
     usable, refusals = _check_forms(state, updates, refused, proposed)
-    evidence, step = steer(state, usable, seed)
+    evidence, step = steer(state, usable, seed, len(usable) + len(refusals))
     if proposed and same_evidence(state, evidence, proposed.evidence) and same_step(step, proposed.step):
         evidence, step = proposed.evidence, proposed.step
     step, score, loss = _scored(state, usable, step)

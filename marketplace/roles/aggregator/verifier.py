@@ -64,7 +64,7 @@ class Verifier:
             self.apply(task, played)
 
     def apply(self, task: Task, played: RoundEvents) -> None:
-        """Move on by the next decision. It needs no scoring, so a restart is quick."""
+        """Move on by the next decision. It measures and values nothing, so a restart is quick."""
         assert played.decision is not None
         report, inbox = self._task_files.report(task, played.decision), self.inbox(task, played)
         inbox.recover(task, played.decision, set(report.verdict.step.updates))

@@ -103,6 +103,8 @@ class Voter:
                 read = self._task_files.from_copies(
                     task, candidate, lambda copy, report: (copy.report, report), "report"
                 )
+                if read[0] != read[1].encode().decode():  # padding could push each endorser's copy past its size limit
+                    objection = "its report is not written as members write one"
                 self._checked[candidate.proposal] = None if objection else read
             except Exception as error:  # try it again later; no fault in its files may stop this member's own vote
                 if is_outage(error):

@@ -68,7 +68,8 @@ def terms_of(offer: Offer, state: State, buyer: str, token: Token, committee: tu
     baseline, target = (to_chain_score(state.scorer.metric.signed(each)) for each in (state.baseline, offer.target))
     least_gain = to_chain_score(offer.least_gain)
     if baseline < target <= baseline + least_gain and not offer.stop_at_target:
-        target = baseline + least_gain + 1  # or the first model that is paid for would end the task
+        # Otherwise the first model that is paid for would end the task. Members' baseline may be a little higher.
+        target = baseline + least_gain + to_chain_score(state.scorer.tolerance(state.baseline)) + 1
     return Terms(
         buyer=buyer,
         token=token.address,

@@ -184,6 +184,14 @@ def _leave_out_a_seller(liar, task):
     inbox.updates[seat] = hidden
 
 
+def _pad_the_report(liar, task):
+    """The report is true. Enough spaces after it would leave no room for an endorser's own files."""
+    truth = liar.truth(task)
+    text = truth.encode().decode() + " " * 100
+    proposal = proposal_of(text, truth, liar.verifier(task).spec.metric, len(task.seats))
+    liar.vote(task, "propose", proposal, liar.copy(task, truth).model_copy(update={"report": text}))
+
+
 def _keep_replacing(liar, task):
     truth = liar.truth(task)
     liar.propose(task, truth)
@@ -196,6 +204,7 @@ LIES = {
     "points": (_lie_about_the_points, "points or statements that do not follow"),
     "model": (_lie_about_the_model, "models do not follow"),
     "priced": (_lie_about_the_price, "score that it gives the contract does not follow"),
+    "padded": (_pad_the_report, "not written as members write one"),
     "left out": (_leave_out_a_seller, "leaves out the update"),
     "replaced": (_keep_replacing, "it has another score"),
     "no report": (lambda liar, task: liar.propose(task, restated(liar.truth(task), score=0.0), b"{"), "be read"),

@@ -52,7 +52,7 @@ def fullest_copy(seats):
         score=0.5,
         best_score=0.5,
         loss=0.5,
-        step={"updates": terms, "statistics": terms},
+        step={"updates": terms},
         evidence={"credits": by_seat(dict.fromkeys(Credit.model_fields, number))},
         refusals=by_seat(Refusal.TOO_FEW_ROWS),
         points=by_seat(ALL_POINTS),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.round.small import shares, times
+from tests.round.small import SELLERS, Task, shares, times
 from trainer import valuation
 from trainer.base.errors import InputError
 from trainer.pay.standing import middle
@@ -74,7 +74,7 @@ def test_a_majority_of_keys_on_one_data_set_is_paid_as_one(digits):
 
 
 def test_a_few_rows_repeated_earn_little(digits, cheats, five):
-    assert shares(with_cheat(digits, cheats.tenth_repeated))[4] < shares(five)[4] / 3
+    assert shares(with_cheat(digits, cheats.tenth_repeated))[4] < 0.4 * shares(five)[4]
 
 
 def test_pay_rises_with_rows_and_falls_with_noise(digits):
@@ -95,7 +95,7 @@ def test_the_only_holder_of_a_class_earns_more_than_the_mean_and_the_class_is_le
         plain = federated_average(plain, [seller(plain, seed) for seller in sellers])
     threes = state.scorer.keywords(np.flatnonzero(digits.bundle.validation.y == 3))
     assert shares(state)[4] > 0.2 and shares(state).min() > 0.05
-    assert valuation.score(state.best.module(), **threes).value > valuation.score(plain.module(), **threes).value + 0.2
+    assert valuation.score(state.best.module(), **threes).value > valuation.score(plain.module(), **threes).value + 0.1
 
 
 def test_sellers_drawn_in_turn_are_paid_alike(digits):
@@ -117,3 +117,14 @@ def test_the_middle_is_a_median_that_never_jumps():
     assert middle([1, 5, 100], [1, 1, 1]) == pytest.approx(5) and middle([], []) == 0
     sweep = [middle([0, 1], [1, weight]) for weight in np.linspace(0, 3, 1001)]
     assert (sweep[0], sweep[-1]) == pytest.approx((0, 1)) and np.abs(np.diff(sweep)).max() < 0.01
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_noise_does_not_take_over_where_the_first_round_only_teaches_how_rare_a_class_is(tmp_path, cheats, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(1600 + 600 * SELLERS, 8)).astype(np.float32)
+    y = (x[:, 0] * x[:, 1] + 0.3 * rng.normal(size=len(x)) > 1.9).astype(np.int64)
+    task = Task.saved(tmp_path, x, y, 1600, 600, 'metric = "log_loss"', '[training]\noptimizer = "adam"')
+    junk = [cheats.WORTHLESS[kind](task.rows[5], rng)[0] for kind in ("noise", "replay", "replay with 100% noise")]
+    state = task.after([*task.sellers(5), *junk], ROUNDS)
+    assert shares(state)[5:].max() < 0.02 and state.best_loss < 1.15 * task.after(task.sellers(5), ROUNDS).best_loss

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from trainer.pay.rule import PayRule, Round, Value
-from trainer.pay.standing import LEAST_EVIDENCE, merit, relative_usefulness
+from trainer.pay.standing import merit, relative_usefulness
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class AumannShapley(PayRule):
         """The best model's gain over the starting one, split in proportion to merit * turns / copies."""
         if not played.improved:
             return dict(self.best)
-        known = {seat: each for seat, each in played.standings.items() if each.weight > LEAST_EVIDENCE}
+        known = {seat: each for seat, each in played.standings.items() if each.known}
         if not known and played.beats_baseline:  # the sellers have helped, and nothing tells them apart
             used = {seat: each.used / each.copies for seat, each in played.standings.items()}
             return {seat: Value(played.gain * part / math.fsum(used.values())) for seat, part in used.items()}

@@ -78,6 +78,11 @@ class Standing:
         )
 
     @property
+    def known(self) -> bool:
+        """Whether any round has shown something of the sellers, or of this one alone."""
+        return self.weight > LEAST_EVIDENCE or self.gain > CHANCE_GAIN
+
+    @property
     def usefulness(self) -> float:
         """The weighted mean of its credits, held within what the steering rows alone clearly show. 1 is typical."""
         typical = self.typical_gain + CHANCE_GAIN
@@ -103,7 +108,7 @@ class Standing:
     @property
     def turns(self) -> float:
         """Its number of draws, times the part of those rounds' weight in which it delivered."""
-        return self.drawn * self.weight / self.offered if self.offered else 0.0
+        return self.drawn * self.weight / self.offered if self.offered else self.used
 
 
 def relative_usefulness(standings: Mapping[int, Standing]) -> dict[int, float]:

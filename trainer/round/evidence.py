@@ -22,7 +22,7 @@ PROVEN = 10  # the weight of evidence from which sellers' past rounds say who is
 def weigh(measured: Measurement, earlier: Mapping[int, Standing]) -> Evidence:
     """The evidence of a round. `earlier` has each seat's standing before it, in the order of the measured updates."""
     slopes, cosines = measured.slopes, _cosines(measured.products)
-    trust, proven = _trust(slopes, list(earlier.values()))
+    trust, proven = _trust(measured, list(earlier.values()))
     usual_cosine, overlap = _overlap(cosines, trust)
     copies = overlap.sum(1)
     votes = trust / copies  # on what is typical; keys that share rows share one vote
@@ -59,9 +59,10 @@ def _cosines(products: np.ndarray) -> np.ndarray:
     return cosines
 
 
-def _trust(slopes: np.ndarray, standings: list[Standing]) -> tuple[np.ndarray, float]:
+def _trust(measured: Measurement, standings: list[Standing]) -> tuple[np.ndarray, float]:
     """How sound a witness each update is, from 0 to 1, and how far that rests on past rounds rather than this one."""
-    now = np.maximum(slopes + 1, 0)
+    # Slopes from -1 to 2 are chance, and count alike. Otherwise junk would win a round in which nobody shows anything.
+    now = np.maximum(measured.slopes + 1, (measured.slopes + 4).clip(0, 3)) * measured.potencies
     past = np.array([min(max(each.usefulness, 0), 1) ** 2 * (each.weight > LEAST_EVIDENCE) for each in standings])
     # This round always keeps a tenth, so that a newcomer can be a witness.
     proven = 0.9 * min(max(each.weight for each in standings) / PROVEN, 1) * bool(past.any())

@@ -35,6 +35,16 @@ class Measurement:
     curvatures: np.ndarray  # of the loss along each direction
     novelties: np.ndarray  # the part of that curvature which no unpaid move could have caused
 
+    @property
+    def sensitivities(self) -> np.ndarray:
+        """How far each direction moves the outputs, over how far the median one does."""
+        return np.sqrt(self.curvatures / np.median(self.curvatures))
+
+    @property
+    def potencies(self) -> np.ndarray:
+        """1 for a trained direction, and far less for noise, which moves the outputs little for its length."""
+        return np.minimum(2 * self.sensitivities, 1)
+
 
 def measure(
     model: Checkpoint,

@@ -63,7 +63,7 @@ def _parts(measured: Measurement, standings: Mapping[int, Standing]) -> np.ndarr
     now = (clear / (clear.mean() + 1) - 1).clip(min=0)
     # Early rounds can take honest sellers for copies. That must not hand the model to the odd one out.
     copies = [(each.copied + 0.5) / (each.distinctness + 0.5) for each in standings.values()]
-    parts = (so_far + now) / copies
+    parts = (so_far + now) * measured.potencies / np.sqrt(copies)
     parts *= (2 - 2 * np.maximum(measured.slopes, measured.raw_slopes) / CLEARLY_UPHILL).clip(0, 1)
     return np.maximum(parts - LEAST_PART * parts.max(), 0)
 
@@ -73,8 +73,7 @@ def _terms(measured: Measurement, parts: Mapping[int, float]) -> dict[int, Term]
 
     A term is shorter where the outputs are more sensitive to it, so that no update can swamp the others that way.
     """
-    sensitivities = measured.curvatures / np.median(measured.curvatures)
-    sizes = np.array([*parts.values()]) / np.sqrt(1 + sensitivities)
+    sizes = np.array([*parts.values()]) / np.hypot(1, measured.sensitivities)
     sizes *= measured.nudge / (sizes.sum() or 1)
     columns = zip(parts, sizes.tolist(), measured.lengths.tolist(), strict=True)
     return {seat: Term(size=size, length=length) for seat, size, length in columns if size}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from marketplace.roles.buyer.publishing import Publication
 
 # Typical gas, with the approval where a call deposits tokens. A test holds these against receipts.
-PUBLISH_GAS = 235_000
+PUBLISH_GAS = 200_000
 JOIN_GAS = 75_000
 ACCEPT_GAS = 140_000
 POST_GAS = 37_000

@@ -157,8 +157,13 @@ def hospitals(folder, rng):
     """Heart disease at four hospitals. A fifth of each one's patients validate, and a fifth are kept unseen."""
     own, unseen, sites = [], [], []
     for name in HOSPITALS:
-        rows = csv.reader((folder / f"heart/processed.{name}.data").read_text().split())
-        rows = [["" if cell in ("?", "-9") else cell for cell in row[:10]] + [str(int(row[-1] != "0"))] for row in rows]
+        rows = filter(
+            None, map(str.split, (folder / f"heart/processed.{name}.data").read_text().replace(",", " ").split("\n"))
+        )
+        rows = [
+            ["" if cell in ("?", "-9", "-9.0") else cell for cell in row[:10]] + [str(int(float(row[-1]) != 0))]
+            for row in rows
+        ]
         first, second, rest = np.split(rng.permutation(rows), [len(rows) // 5, 2 * len(rows) // 5])
         own, unseen, sites = [*own, *first], [*unseen, *second], [*sites, rest]
     parts = [own, unseen, *sites]

@@ -8,7 +8,9 @@ import pytest
 from tests.round.small import SELLERS, Task, shares, times
 from trainer import valuation
 from trainer.base.errors import InputError
-from trainer.pay.standing import middle
+from trainer.pay.standing import Standing, middle
+from trainer.round.evidence import weigh
+from trainer.round.measurement import Measurement
 from trainer.round.transitions import decide
 from trainer.task.bundle import ValidationBundle
 from trainer.workflows.simulation import federated_average, honest, opened, play
@@ -128,3 +130,12 @@ def test_noise_does_not_take_over_where_the_first_round_only_teaches_how_rare_a_
     junk = [cheats.WORTHLESS[kind](task.rows[5], rng)[0] for kind in ("noise", "replay", "replay with 100% noise")]
     state = task.after([*task.sellers(5), *junk], ROUNDS)
     assert shares(state)[5:].max() < 0.02 and state.best_loss < 1.15 * task.after(task.sellers(5), ROUNDS).best_loss
+
+
+def test_in_a_crowd_the_cleanest_sellers_are_not_taken_for_copies():
+    rng, noises = np.random.default_rng(0), np.linspace(0.6, 1.6, 40)
+    updates = rng.normal(size=4000) + noises[:, None] * rng.normal(size=(40, 4000))
+    units, ones = updates / np.linalg.norm(updates, axis=1, keepdims=True), np.ones(40)
+    measured = Measurement(1.0, ones, units @ units.T, 20 * ones, 20 * ones, ones, ones)
+    evidence = weigh(measured, dict.fromkeys(range(40), Standing()))
+    assert max(credit.copies for credit in evidence.credits.values()) < 1.2 * evidence.distinctness

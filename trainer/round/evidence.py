@@ -16,6 +16,7 @@ PEER_PRECISION = 50  # a cosine between two updates is known to about one part i
 UNRELATED, SAME_ROWS = 0.15, 0.65  # correlations of two updates' own noise: by chance, and for the same rows
 ALIKE = 0.05  # directions whose cosine is within this of 1 are as good as equal
 ORDER_NOISE, RELATIVE_NOISE = 1.5, 0.1  # of a slope, from the order of batches: in standard errors, and of its size
+FEW, CROWD = 13, 18  # data sets in a round
 PROVEN = 10  # the weight of evidence from which sellers' past rounds say who is a sound witness
 
 
@@ -73,8 +74,17 @@ def _overlap(cosines: np.ndarray, trust: np.ndarray) -> tuple[float, np.ndarray]
     """The usual cosine of two updates, and for each pair how far it seems to come from the same rows, from 0 to 1."""
     pairs = np.triu_indices(len(trust), 1)
     usual = min(max(middle(cosines[pairs].tolist(), np.outer(trust, trust)[pairs].tolist()), 0), 1 - 1e-3)
-    correlations = (cosines - usual) / (1 - usual)
-    return usual, ((correlations - UNRELATED) / (SAME_ROWS - UNRELATED)).clip(0, 1)
+
+    def beyond(expected: np.ndarray | float) -> np.ndarray:
+        correlations = (cosines - expected) / (1 - expected)
+        return ((correlations - UNRELATED) / (SAME_ROWS - UNRELATED)).clip(0, 1)
+
+    # Two clean updates are closer than two noisy ones without sharing a row, as each is closer to all the others too.
+    # In a crowd that adds up to many false copies, so it is allowed for. Among few, true copies would hide behind it.
+    crowded = min(max(((1 / beyond(usual).sum(1)).sum() - FEW) / (CROWD - FEW), 0), 1)
+    closeness = ((cosines @ trust - trust) / (trust.sum() - trust + 1e-9)).clip(min=0) + ALIKE
+    relative = (closeness / _mean(closeness, trust)) ** crowded
+    return usual, beyond((usual * np.outer(relative, relative)).clip(usual, 1 - (1 - usual) / 3))
 
 
 def _from_peers(cosines: np.ndarray, overlap: np.ndarray, votes: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:

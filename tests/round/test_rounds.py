@@ -11,6 +11,7 @@ from distributed import LocalCluster
 from tests.round.small import shares, times
 from trainer import valuation
 from trainer.base.errors import InputError
+from trainer.pay.standing import Credit, Evidence
 from trainer.round.agreement import objection
 from trainer.round.averaging import gram, stepped
 from trainer.round.transitions import advance, appraise, decide, opening, reward, start
@@ -121,7 +122,7 @@ def test_sellers_that_nothing_tells_apart_share_a_gain_over_the_baseline_evenly(
     state = digits.state()
     updates = digits.updates(state, 3)
     verdict = appraise(state, updates, 0)
-    blank = verdict.changed(evidence=verdict.evidence.model_copy(update={"weight": 0.0, "distinctness": 0.0}))
+    blank = verdict.changed(evidence=Evidence(credits=dict.fromkeys(range(3), Credit(usefulness=0, gain=0, copies=0))))
     assert not reward(state, updates, blank, 0).points
     assert set(reward(replace(state, baseline=0.2), updates, blank, 0).points.values()) == {3_333_333}
 

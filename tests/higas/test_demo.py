@@ -11,7 +11,7 @@ from trainer.workflows.draft_higas import forecast_settings
 
 
 def test_the_demo_runs_the_hierarchy_on_simulated_data_and_says_so(tmp_path):
-    options = ["--chain", "anvil", "--companies", "1", "--rounds", "2", "--forecasts", "3", "--rule", "paper", "--json"]
+    options = ["--chain", "anvil", "--companies", "1", "--rounds", "6", "--forecasts", "3", "--rule", "paper", "--json"]
     done = subprocess.run(
         [sys.executable, "-m", "marketplace", "higas", "demo", *options], cwd=tmp_path, capture_output=True
     )
